@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edge_runtime.arrays import Array, Floats, Ints, Mask
 
@@ -86,8 +87,8 @@ class Answers:
         )
 
 
-def plausible(probabilities: Floats, threshold: float) -> Mask:
-    """Each row's likeliest label, and every other whose probability reaches the threshold."""
+def plausible(probabilities: Floats, thresholds: ArrayLike) -> Mask:
+    """Each row's likeliest label, and every other whose probability reaches its threshold."""
     # NumPy is slow to reduce along a short last axis.
     highest: Floats = np.maximum.reduce(probabilities.T.copy())
-    return probabilities >= np.minimum(highest, threshold)[:, None]
+    return probabilities >= np.minimum(highest[:, None], thresholds, dtype=np.float32)

@@ -44,6 +44,10 @@ class _Kind(
 ):
     missing: tuple[str | float, ...] = ()  # further words or numbers that mean "not measured"
 
+    def as_measured(self) -> "_Kind":
+        """Without the keys that only training reads."""
+        return self
+
     def bounds(self) -> tuple[float, float]:
         """The lowest and highest value allowed."""
         return -math.inf, math.inf
@@ -81,6 +85,12 @@ class Number(_Kind, frozen=True, tag="number"):
 
 class Angle(_Kind, frozen=True, tag="angle"):
     """Degrees, in any turn."""
+
+    # Whether its direction means the same everywhere, as a roll's does. By default, the data says.
+    absolute: bool | None = None
+
+    def as_measured(self) -> "Angle":
+        return Angle(missing=self.missing)
 
 
 class Category(_Kind, frozen=True, kw_only=True, tag="category"):

@@ -3,22 +3,30 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_runtime.answers import Answers, Status, plausible
-from edge_runtime.arrays import Array, Floats, Ints, Mask
+from edge_runtime.arrays import Array, Floats, Ints, Mask, spans
 from edge_runtime.backends.base import Arrays, BackendChoice, Provider, rows_in
 from edge_runtime.backends.registry import load_models
 from edge_runtime.bundle import Bundle
-from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, RECOGNIZER, ModelSpec
+from edge_runtime.bundle.manifest import (
+    GENERATOR,
+    LOOK_AHEAD,
+    MEMORY,
+    RECOGNIZER,
+    ModelSpec,
+    PlausibleSets,
+)
 from edge_runtime.errors import BundleError, DataError
 from edge_runtime.features import Features
-from edge_runtime.reasons import strongest_features
+from edge_runtime.reasons import Reasons
 
 MAX_REASONS = 3
+_TRANSITIONS_AT_ONCE = 2**22  # values, of which a row has the square of the labels
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Model(AbstractContextManager["Model"]):
         self.bundle = bundle
         self.manifest = bundle.manifest
         self._features = Features(self.manifest.schema.features.values())
+        self._reasons = Reasons(self.manifest, self._run_valid)
         self.backend_name, self._backends = load_models(bundle, backend)
 
     def __exit__(self, *_: object) -> None:
@@ -66,7 +75,7 @@ class Model(AbstractContextManager["Model"]):
             raise DataError(f"an answer has up to {MAX_REASONS} reasons, not {reasons}")
 
     def recognize(self, windows: ArrayLike, *, ahead: int = 0, reasons: int = 0) -> Answers:
-        """Answer whole windows.
+        """Answer whole windows, each on its own. For a track's memory, use a `Tracker`.
 
         One with a value that the schema forbids is `invalid`, and one that jumps is `unfamiliar`.
 
@@ -83,7 +92,10 @@ class Model(AbstractContextManager["Model"]):
         self.check_request(ahead=ahead, reasons=reasons)
         windows = np.asarray(windows, np.float32)
         _check_inputs(RECOGNIZER, self._spec(RECOGNIZER), {"windows": windows})
-        answers = self.recognize_valid(windows, ahead=ahead, reasons=reasons)
+        inputs = {"windows": windows}
+        outputs = self.infer(inputs)
+        answers = answers_of(outputs["probabilities"], outputs["novelty"], self.manifest.plausible)
+        answers = self.explain(answers, inputs, ahead=ahead, reasons=reasons)
         np.maximum(answers.status, self._hold_a_jump(windows), out=answers.status)  # UNFAMILIAR
         return _invalid_where(self.disallowed(windows), answers)
 
@@ -92,22 +104,22 @@ class Model(AbstractContextManager["Model"]):
         values = self._features.mark_missing(windows)
         return self._features.out_of_bounds(values) | np.isnan(values)
 
-    def recognize_valid(self, windows: Floats, *, ahead: int = 0, reasons: int = 0) -> Answers:
-        """`recognize`, for options and windows that have been checked."""
-        inputs = {"windows": windows}
-        outputs = self._run_valid(RECOGNIZER, inputs)
-        probabilities = outputs["probabilities"]
-        later = self._run_valid(LOOK_AHEAD, inputs)["ahead"][:, :ahead] if ahead else None
-        answers = Answers(
-            status=(~(outputs["novelty"] <= 1)).view(np.uint8),  # OK or UNFAMILIAR
-            probabilities=probabilities,
-            plausible=plausible(probabilities, self.manifest.plausible.threshold),
-            ahead=later,
-            reasons=self._reasons(windows, probabilities, reasons) if reasons else None,
-        )
+    def infer(self, inputs: Arrays) -> dict[str, Array]:
+        """Run checked `windows` through the recognizer or, with `averages`, the memory model."""
+        return self._run_valid(MEMORY if "averages" in inputs else RECOGNIZER, inputs)
+
+    def explain(self, answers: Answers, inputs: Arrays, *, ahead: int, reasons: int) -> Answers:
+        """Add what was asked for to the answers that rest on these inputs of `infer`."""
         # Values near the largest float can overflow inside a model.
-        answers = _invalid_where(~np.isfinite(probabilities), answers)
-        return answers if later is None else _invalid_where(~np.isfinite(later), answers)
+        faults = ~np.isfinite(answers.probabilities)
+        if reasons:
+            strongest = self._reasons.strongest(inputs, answers.probabilities, reasons)
+            answers = replace(answers, reasons=strongest)
+        if ahead:
+            later = self._look_ahead(inputs, answers.probabilities, ahead)
+            answers = replace(answers, ahead=later)
+            faults |= ~np.isfinite(later).all(axis=1)
+        return _invalid_where(faults, answers)
 
     def generate(
         self,
@@ -179,11 +191,22 @@ class Model(AbstractContextManager["Model"]):
             raise BundleError(f"the bundle has no {name} model" + (f": {why}" if why else ""))
         return self.manifest.models[name]
 
-    def _reasons(self, windows: Floats, probabilities: Floats, count: int) -> Ints:
-        def recognize(altered: Floats) -> Floats:
-            return self._run_valid(RECOGNIZER, {"windows": altered})["probabilities"]
+    def _look_ahead(self, inputs: Arrays, present: Floats, steps: int) -> Floats:
+        """[n, steps, labels]. A track's goes on from its answer, and not from its window's."""
+        windows = inputs["windows"]
+        if "averages" not in inputs:
+            return self._run_valid(LOOK_AHEAD, inputs)["ahead"][:, :steps]
+        count, labels = present.shape
+        later = np.empty((count, steps, labels), np.float32)
+        for rows in spans(0, count, max(1, _TRANSITIONS_AT_ONCE // labels**2)):
+            transitions = self._run_valid(LOOK_AHEAD, {"windows": windows[rows]})["transitions"]
+            later[rows] = np.einsum("ni,nsij->nsj", present[rows], transitions[:, :steps])
+        return later
 
-        return strongest_features(recognize, windows, probabilities, self.manifest.typical, count)
+
+def answers_of(probabilities: Floats, novelty: Floats, sets: PlausibleSets) -> Answers:
+    status = (~(novelty <= 1)).view(np.uint8)  # OK or UNFAMILIAR
+    return Answers(status, probabilities, plausible(probabilities, sets.by_label or sets.threshold))
 
 
 def _invalid_where(faults: Mask, answers: Answers) -> Answers:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from edge_runtime.answers import Answers
+from edge_runtime.arrays import Array
 from edge_runtime.backends import BackendChoice
 from edge_runtime.bundle import Bundle, read_bundle
 from edge_runtime.features import Category
@@ -21,8 +23,8 @@ from edge_runtime.schema import PER_SECOND, Schema
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.sources import is_pandas
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tracking.batches import window_batches
-from edge_runtime.tracking.tracker import Tracker
+from edge_runtime.tracking.batches import abreast_order, window_batches
+from edge_runtime.tracking.tracker import Tracker, Windowed
 
 GENERATED_ROWS = 1 << 16  # in one part of a generated table
 
@@ -70,19 +72,27 @@ def recognize_table(
     model.check_request(ahead=ahead)
     count = MAX_REASONS if reasons else 0
     tracker = Tracker(model)
-    order = []
+    order = abreast_order(table)
+    running: deque[tuple[Windowed, Future[dict[str, Array]]]] = deque()
     parts: list[Future[Answers]] = []
+
+    def finish_oldest() -> None:
+        windowed, outputs = running.popleft()
+        answers = windowed.remember(model, outputs.result())
+        parts.append(pool.submit(windowed.explain, model, answers, ahead=ahead, reasons=count))
+
     # The next batch is windowed while the model works, but only a few are ever in memory.
     with ThreadPoolExecutor(2) as pool:
-        for rows, windowed in window_batches(table, tracker):
-            order.append(rows)
-            parts.append(pool.submit(windowed.answer, model, ahead=ahead, reasons=count))
-            if len(parts) > 2:
-                parts[-3].result()
+        for _, windowed in window_batches(table, tracker, order):
+            running.append((windowed, pool.submit(model.infer, windowed.inputs)))
+            if len(running) > 2:
+                finish_oldest()
+        while running:
+            finish_oldest()
     if jumps := tracker.faults["jump"]:
         log.info("%s row(s) had a value set aside, as out of its track's reach", f"{jumps:,}")
     place = np.empty(len(table), np.int64)
-    place[np.concatenate(order)] = np.arange(len(table))
+    place[order] = np.arange(len(table))
     return Answers.concatenate([part.result() for part in parts])[place]
 
 

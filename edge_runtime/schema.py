@@ -76,7 +76,8 @@ class Schema(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
 
     def windowing(self) -> tuple[object, ...]:
         """All that decides which windows a track's updates make."""
-        return list(self.features.items()), self.window, self.timing()
+        kinds = [(name, kind.as_measured()) for name, kind in self.features.items()]
+        return kinds, self.window, self.timing()
 
     def timing(self) -> tuple[float, float]:
         """The period and the longest gap, in seconds."""

@@ -23,7 +23,7 @@ from edge_runtime.features import Features
 from edge_runtime.schema import DEFAULT_SCHEMA, Schema, load_schema
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tracking.batches import window_batches
+from edge_runtime.tracking.batches import time_order, window_batches
 from edge_runtime.tracking.tracker import Windower
 from edge_runtime.tracking.unused import unused_rows
 
@@ -192,7 +192,7 @@ def _served_windows(table: TrackTable, windower: Windower, status: Array) -> Ite
     blank = np.zeros((1, windower.schema.window, len(windower.schema.features)), np.float32)
     none = np.array([-1])
     carried = _Served(blank, row=none, track=none, origin=np.array([np.nan]), step=none)
-    for rows, batch in window_batches(table, windower):
+    for rows, batch in window_batches(table, windower, time_order(table)):
         status[rows] = batch.status
         answered = batch.window_of_row >= 0
         used, first_answered = np.unique(batch.window_of_row[answered], return_index=True)

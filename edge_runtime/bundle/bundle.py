@@ -5,18 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import msgspec
 import numpy as np
 
 from edge_runtime.arrays import Array
 from edge_runtime.bundle.manifest import (
     GENERATOR,
     LOOK_AHEAD,
+    MEMORY,
     RECOGNIZER,
     Manifest,
+    Memory,
     ModelSpec,
     TensorSpec,
 )
 from edge_runtime.errors import BundleError
+from edge_runtime.signals import StepSignals
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,13 @@ class Bundle:
 
     @cached_property
     def identity(self) -> str:
-        """A short hash of the models' hashes."""
+        """A short hash of all that decides its answers. In format 1, of its models alone."""
         hashes = [hashlib.sha256(self.models[name]).digest() for name in sorted(self.models)]
+        if self.manifest.format_version > 1:
+            deciding = msgspec.structs.replace(self.manifest, quality={}, models={}, members={})
+            # As a file would give it back, where a whole number may have become a float.
+            as_stored = msgspec.json.decode(msgspec.json.encode(deciding), type=Manifest)
+            hashes.append(msgspec.json.encode(as_stored, order="sorted"))
         return hashlib.sha256(b"".join(hashes)).hexdigest()[:12]
 
     def _faults(self) -> Iterator[str]:
@@ -64,6 +73,12 @@ class Bundle:
             yield "each feature needs one typical value"
         for name in sorted(manifest.change_limits.keys() - features.keys()):
             yield f"there is a change limit for {name!r}, which is no feature"
+        if len(manifest.plausible.by_label) not in (0, len(manifest.labels)):
+            yield "each label needs one threshold"
+        if (MEMORY in manifest.models) != bool(manifest.memory):
+            yield "the memory is incomplete"
+        if manifest.memory and not _has_sizes(manifest.memory, len(features), len(manifest.labels)):
+            yield "the memory does not fit the schema and labels"
         for name, spec in manifest.models.items():
             if not _fits_schema(name, spec, manifest):
                 yield f"the {name} does not fit the schema and labels"
@@ -88,10 +103,26 @@ def _fits_schema(name: str, spec: ModelSpec, manifest: Manifest) -> bool:
         outputs = windows
     elif name == LOOK_AHEAD and "ahead" in spec.outputs:
         inputs = windows
-        outputs = {"ahead": floats(*spec.outputs["ahead"].shape[:1], labels)}
+        steps = spec.outputs["ahead"].shape[:1]
+        outputs = {"ahead": floats(*steps, labels)}
+        if manifest.memory:
+            outputs["transitions"] = floats(*steps, labels, labels)
+    elif name == MEMORY and manifest.memory:
+        averaging = manifest.memory.averaging
+        signals = StepSignals(manifest.schema, averaging).count
+        inputs = windows | {"averages": floats(1 + len(averaging.spans), signals)}
+        outputs = {"evidence": floats(2, labels), "novelty": floats()}
     else:
         return name not in (GENERATOR, LOOK_AHEAD)  # a later version may add models
     return spec.inputs == inputs and spec.outputs.items() >= outputs.items()
+
+
+def _has_sizes(memory: Memory, features: int, labels: int) -> bool:
+    averaging = memory.averaging
+    transitions = memory.filter.transitions
+    by_feature = (averaging.centres, averaging.level_units, averaging.change_units)
+    by_label = (transitions, *transitions, memory.filter.bias, memory.plausible.by_label)
+    return set(map(len, by_feature)) == {features} and set(map(len, by_label)) == {labels}
 
 
 def _has_tolerances(spec: ModelSpec) -> bool:

@@ -162,6 +162,7 @@ class Job:
         self.writer: Writer | None = None
         self.slices: list[Updates] = []  # yet to be pushed
         self.parts: list[Answers | None] = []  # of the slices that have been
+        self.repeats = 0  # how many of its first slices only build tracks again
         self.reply = b""  # a `TrackResponse`; joined end to end, several make one of them all
 
 
@@ -178,9 +179,11 @@ class Batcher:
         self._metrics = metrics
         self._loaded = models.current  # what the trackers have
         self._turns: OrderedDict[Queue, None] = OrderedDict()
-        self._partly_pushed: dict[int, Job] = {}  # by lane
+        self._partly_pushed: dict[int, Job] = {}  # by lane; repeats get one to themselves
         self._loop = asyncio.get_running_loop()
         self._idle_workers: list[asyncio.Future[None]] = []
+        self._last_remembered = asyncio.Event()  # set once the latest batch has been
+        self._last_remembered.set()
 
     def submit(self, job: Job) -> None:
         job.queue.jobs.append(job)
@@ -240,6 +243,8 @@ class Batcher:
                     break
                 if not job.accepted and not self._start(job):
                     break
+                if batch and job.repeats:
+                    break
                 if job.slices:
                     batch.append(job)
                     room -= max(job.rows, len(job.slices[0].ended), _MIN_MESSAGE_ROWS)
@@ -247,6 +252,8 @@ class Batcher:
                 if len(job.slices) > 1:
                     return batch
                 queue.jobs.popleft()
+                if job.repeats:
+                    room = -1
             if not queue.jobs:
                 del self._turns[queue]
             if batch and room <= 0:
@@ -259,6 +266,7 @@ class Batcher:
         size = self._slice_rows(job)
         if self._partly_pushed and self._must_wait(job, size):
             return False
+        repeats = []
         if job.message.sequence:
             job.writer = client.replies.writer_of(job.queue.number, job.message, job.content)
             if kept := job.writer.kept.get(job.content):
@@ -268,23 +276,26 @@ class Batcher:
                     job.queue.on_reply()
                 return bool(kept.reply)
             if job.message.sequence <= job.writer.last_sequence:
-                self._rewind(job, job.writer)
+                repeats = self._rewind(job, job.writer)
             client.replies.reserve(job.writer, job.message, job.content)
 
         job.accepted = True
         self.unanswered += 1
         self._metrics.updates.inc(job.rows)
         client.recent_updates += job.rows
+        features = len(self._loaded.schema.features)
+        job.slices = [part for repeat in repeats for part in repeat.split(size, features)]
+        job.repeats = len(job.slices)
         try:
             updates = self._loaded.codec.decode_updates(job.message)
         except IderdlError as error:
             self._refuse(job, self._loaded, str(error), "bad_message")
-            return True
-        if job.rows <= size:
-            job.slices = [updates]
+            job.parts.append(None)  # so that its repeats are pushed, but make no second reply
         else:
-            job.slices = list(updates.split(size, len(self._loaded.schema.features)))
-            self._partly_pushed[_lane_of(job.rows / size)] = job
+            job.slices += [updates] if job.rows <= size else updates.split(size, features)
+        if len(job.slices) > 1 or job.repeats:
+            lane = ~job.queue.number if job.repeats else _lane_of(job.rows / size)
+            self._partly_pushed[lane] = job
         return True
 
     def _must_wait(self, job: Job, size: int) -> bool:
@@ -296,40 +307,35 @@ class Batcher:
             or (job.queue.client, job.source) in sources
         )
 
-    def _rewind(self, job: Job, writer: Writer) -> None:
+    def _rewind(self, job: Job, writer: Writer) -> list[Updates]:
         """A number is used again, so the source has restarted, and any repeats were no resends.
 
-        They got kept replies and entered no track. Those that the earlier run went on to end are
-        built again.
+        They got kept replies and entered no track. Returns the updates that build again those
+        that the earlier run went on to end.
         """
-        client = job.queue.client
-        undone = client.replies.rewind(writer, job.message.sequence)
+        undone = job.queue.client.replies.rewind(writer, job.message.sequence)
         ended = {name for each in undone for name in pb.Updates.FromString(each).ended_track_ids}
+        repeats = []
         for content in writer.kept if ended else ():
             with suppress(IderdlError):  # it was refused, or made for another schema
                 repeat = self._loaded.codec.decode_updates(pb.Updates.FromString(content))
-                features = len(self._loaded.schema.features)
-                for part in _only_tracks(ended, repeat).split(client.tracker.batch_rows, features):
-                    client.tracker.push([(job.source, part)])
+                repeats.append(_only_tracks(ended, repeat))
+        return repeats
 
     async def _answer(self, batch: list[Job], loaded: LoadedModel) -> None:
         """Push a batch into its tracks, run the model, and reply to each message that is done."""
         batch.sort(key=lambda job: id(job.queue.client))  # the order in which they are pushed
         first = batch[0]  # a message of several slices has its batches to itself
-        ahead, reasons = first.options
         position = len(first.parts)
         first.parts.append(None)
         try:
             # Nothing is awaited between taking a batch and pushing it, which keeps rows in order.
             windowed = self._push(batch)
-            windows = len(windowed.windows)
-            work = partial(windowed.answer, loaded.model, ahead=ahead, reasons=reasons)
-            cost = windows * window_cost(loaded.schema, ahead, reasons)
-            first.parts[position] = await self._runner.run_foreground(loaded, work, cost)
+            first.parts[position] = await self._recognize(windowed, loaded, *first.options)
             parts = [part for part in first.parts if part is not None]
             if len(parts) == len(first.parts) and not first.slices:
-                self._reply_all(batch, loaded, Answers.concatenate(parts))
-            if windows:
+                self._reply_all(batch, loaded, Answers.concatenate(parts[first.repeats :]))
+            if windows := len(windowed.windows):
                 self._loop.call_soon(self._metrics.batch.observe, windows)
         except Exception as error:
             problem = str(error)
@@ -339,6 +345,34 @@ class Batcher:
             for job in batch:
                 if not job.reply:
                     self._refuse(job, loaded, problem, "fault")
+
+    async def _recognize(
+        self, windowed: Windowed, loaded: LoadedModel, ahead: int, reasons: int
+    ) -> Answers:
+        """Batches run side by side, but reach the tracks' beliefs in the order of their pushes."""
+        run = partial(self._runner.run_foreground, loaded)
+        windows = len(windowed.windows)
+        earlier = self._last_remembered
+        own = self._last_remembered = asyncio.Event()
+        outputs = None
+        loaded.users.add(own)  # a swap may come between two runs
+        try:
+            try:
+                infer = partial(loaded.model.infer, windowed.inputs)
+                outputs = await run(infer, windows * window_cost(loaded.schema))
+            finally:
+                if windowed.memories:
+                    await earlier.wait()
+                own.set()
+                if outputs is None:
+                    windowed.go_unanswered()
+            answers = windowed.remember(loaded.model, outputs)
+            explain = partial(windowed.explain, loaded.model, answers, ahead=ahead, reasons=reasons)
+            if not ahead and not reasons:
+                return explain()
+            return await run(explain, windows * window_cost(loaded.schema, ahead, reasons))
+        finally:
+            loaded.users.discard(own)
 
     def _push(self, batch: list[Job]) -> Windowed:
         by_client: dict[ClientState, list[tuple[str, Updates]]] = {}

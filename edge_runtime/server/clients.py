@@ -207,7 +207,7 @@ class Clients:
     def upkeep(self) -> None:
         """Forget what is idle, and report the updates that did not follow from their tracks."""
         _, max_gap = self._model.manifest.schema.timing()
-        idle_seconds = self._settings.idle_limit(max_gap)
+        idle_seconds = self._settings.idle_limit(self._model.manifest)
         for client in self._by_identity.values():
             self._metrics.expired.inc(client.tracker.expire(idle_seconds))
             client.replies.expire(idle_seconds)

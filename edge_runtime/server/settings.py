@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edge_runtime.bundle.manifest import Manifest
 from edge_runtime.wire.address import DEFAULT_ADDRESS, Address
 
 _MIN_IDLE_SECONDS = 300
@@ -29,6 +30,7 @@ class Settings:
         if self.metrics is not None:
             Address.parse(self.metrics).check_plaintext(self.allow_plaintext)
 
-    def idle_limit(self, max_gap: float) -> float:
+    def idle_limit(self, manifest: Manifest) -> float:
         """By default a track expires only once its next row would have started it afresh anyway."""
-        return self.idle_seconds or max(_MIN_IDLE_SECONDS, 2 * max_gap)
+        _, max_gap = manifest.schema.timing()
+        return self.idle_seconds or max(_MIN_IDLE_SECONDS, max_gap + manifest.longest_silence())

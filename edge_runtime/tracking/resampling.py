@@ -49,6 +49,7 @@ class Resampled(NamedTuple):
     windows: Floats  # [windows, steps, features]
     origin: Floats  # [windows]; the time of step 0 of its run
     newest: Ints  # [windows]; the number of its last step
+    row: Ints  # [windows]; the first that has it
 
 
 class _Made(NamedTuple):
@@ -126,7 +127,7 @@ class Resampler:
         rows.write("base_newest", newest_before)  # a step on its row's time needs no other base
         rows.write("newest", newest)
         rows.write("steps", windows)
-        return Resampled(rows.track, windows, origin, newest)
+        return Resampled(rows.track, windows, origin, newest, rows.track)
 
     def _number(self, rows: TrackRows, held: Held) -> tuple[Floats, Ints, Ints]:
         """Each row's origin and newest step, and the newest of its run before it."""
@@ -188,4 +189,5 @@ class Resampler:
         if len(place) > advance.sum():  # but an earlier row of a time must not see a later one's
             own = ready[made.row]
             windows[window_of_row[made.row[own]], window - 1 - made.back[own]] = made.values[own]
-        return Resampled(window_of_row, windows, origin[distinct], newest[distinct])
+        row = distinct.nonzero()[0]
+        return Resampled(window_of_row, windows, origin[row], newest[row], row)

@@ -20,16 +20,16 @@ class TrackStore:
         self.blank = fields
         self.track_bytes = sum(blank.nbytes for blank in fields.values())
         self.arrays = {field: blank[None][:0] for field, blank in fields.items()}
-        self._capacity = 0
+        self.capacity = 0
 
     def reserve(self, wanted: int, most: int) -> int:
         """Try to have `wanted` slots, though never more than `most`. Returns how many there are."""
-        if self._capacity < min(wanted, most):
+        if self.capacity < min(wanted, most):
             capacity = min(2 * wanted, most)
             with suppress(MemoryError):
                 self.arrays = {field: _grown(old, capacity) for field, old in self.arrays.items()}
-                self._capacity = capacity
-        return self._capacity
+                self.capacity = capacity
+        return self.capacity
 
     def clear(self, slots: Ints) -> None:
         for field, blank in self.blank.items():

@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike
 
 from edge_runtime.answers import Answers, Status
 from edge_runtime.arrays import Array, Floats, Ints, Mask, marked_rows, spans
+from edge_runtime.backends.base import Arrays
 from edge_runtime.bundle.manifest import ChangeLimits
 from edge_runtime.errors import DataError
 from edge_runtime.features import NO_ID, Features
-from edge_runtime.model import Model
+from edge_runtime.model import Model, answers_of
 from edge_runtime.schema import Schema
+from edge_runtime.tracking.memory import WINDOW_TIMES, Steps, TrackMemory
 from edge_runtime.tracking.resampling import TIME_ROUNDING, Resampler
 from edge_runtime.tracking.rows import TrackRows, TrackStore
 from edge_runtime.tracking.screening import TimeCheck, ValueCheck
@@ -74,13 +76,26 @@ class Updates(NamedTuple):
 
 @dataclass(frozen=True)
 class Windowed:
-    """Updates that have entered their tracks, and the windows that will answer them."""
+    """Updates that have entered their tracks, and the windows that will answer them.
+
+    `Model.infer`, `remember` and `explain` answer them. The first and the last touch no track, so
+    any thread may run or repeat them. `remember` must be called once, in the order of the pushes.
+    """
 
     status: Array  # uint8 [n]; the model may still turn OK to UNFAMILIAR
     window_of_row: Ints  # [n]; -1 where it has none
     windows: Floats  # float32 [m, steps, features]; rows between two steps share one
     origin: Floats  # [m]; the time of step 0 of the window's unbroken run
     step: Ints  # [m]; the number of its last step in that run
+    averages: Floats | None = None  # [m, 1 + spans, signals], where the model has memory
+    memories: tuple[tuple[TrackMemory, Steps], ...] = ()  # whose the windows are, in their order
+
+    @property
+    def inputs(self) -> Arrays:
+        """For `Model.infer`."""
+        if self.averages is None:
+            return {"windows": self.windows}
+        return {"windows": self.windows, "averages": self.averages}
 
     @property
     def one_each(self) -> bool:
@@ -88,9 +103,26 @@ class Windowed:
         in_order = self.window_of_row == np.arange(len(self.status))
         return len(self.windows) == np.count_nonzero(in_order & (self.status == 0)) == len(in_order)
 
-    def answer(self, model: Model, *, ahead: int = 0, reasons: int = 0) -> Answers:
-        """One answer for each update. It touches no track, so any thread may run or repeat it."""
-        answers = model.recognize_valid(self.windows, ahead=ahead, reasons=reasons)
+    def remember(self, model: Model, outputs: Arrays) -> Answers:
+        """Take the model's outputs into the tracks' beliefs, and answer each window."""
+        manifest = model.manifest
+        if not manifest.memory:
+            return answers_of(outputs["probabilities"], outputs["novelty"], manifest.plausible)
+        evidence = outputs["evidence"]
+        parts = []
+        for memory, steps in self.memories:
+            parts.append(memory.believe(steps, evidence[: len(steps.scan)]))
+            evidence = evidence[len(steps.scan) :]
+        return answers_of(_joined(parts), outputs["novelty"], manifest.memory.plausible)
+
+    def go_unanswered(self) -> None:
+        """In place of `remember`, where the model has failed."""
+        for memory, steps in self.memories:
+            memory.believe(steps, None)
+
+    def explain(self, model: Model, answers: Answers, *, ahead: int, reasons: int) -> Answers:
+        """From an answer for each window to one for each update, with what was asked for."""
+        answers = model.explain(answers, self.inputs, ahead=ahead, reasons=reasons)
         return answers if self.one_each else answers.scatter(self.status, self.window_of_row)
 
     @staticmethod
@@ -101,12 +133,15 @@ class Windowed:
         first_windows = np.cumsum([0, *(len(part.windows) for part in parts[:-1])])
         shift = first_windows.repeat([len(part.status) for part in parts])
         window_of_row = np.concatenate([part.window_of_row for part in parts])
+        averages = [part.averages for part in parts if part.averages is not None]
         return Windowed(
             np.concatenate([part.status for part in parts]),
             np.where(window_of_row < 0, -1, window_of_row + shift),
             np.concatenate([part.windows for part in parts]),
             np.concatenate([part.origin for part in parts]),
             np.concatenate([part.step for part in parts]),
+            np.concatenate(averages) if averages else None,
+            tuple(memory for part in parts for memory in part.memories),
         )
 
 
@@ -137,6 +172,7 @@ class Windower:
         self._max_id_length = max_id_length
         self.ended = 0
         self.faults: Counter[str] = Counter()
+        self._memory: TrackMemory | None = None
         self._start_afresh(schema, change_limits)
 
     def __len__(self) -> int:
@@ -178,12 +214,18 @@ class Windower:
         self._time_check = TimeCheck(schema, self.faults)
         self._value_check = ValueCheck(schema, change_limits, self.faults)
         self._resampler = Resampler(schema, self.faults)
-        self._store = TrackStore(self._value_check.fields | self._resampler.fields)
+        self._store = TrackStore(self._value_check.fields | self._resampler.fields | WINDOW_TIMES)
         self._slots = _Slots()
+        self._set_limits()
+
+    def _set_limits(self) -> None:
         track_bytes = self._store.track_bytes + _Slots.TRACK_BYTES
+        row_values = self.schema.window * len(self.schema.features)
+        if self._memory:
+            track_bytes += self._memory.store.track_bytes
+            row_values += self._memory.store.blank["sums"][0].size
         self.max_tracks = min(self._max_tracks, max(1, self._max_bytes // track_bytes))
-        window_values = schema.window * len(schema.features)
-        self.batch_rows = min(MAX_BATCH_ROWS, max(1, MAX_BATCH_VALUES // window_values))
+        self.batch_rows = min(MAX_BATCH_ROWS, max(1, MAX_BATCH_VALUES // row_values))
 
     def _push_together(self, messages: Sequence[tuple[str, Updates]]) -> Windowed:
         now = time.monotonic()
@@ -232,7 +274,11 @@ class Windower:
         status[index] = np.where(own_window < 0, _WARMING_UP, doubted[used])  # or UNFAMILIAR
         window_of_row = np.full(len(status), -1)
         window_of_row[index] = own_window
-        return Windowed(status, window_of_row, steps.windows, steps.origin, steps.newest)
+        parts = (status, window_of_row, steps.windows, steps.origin, steps.newest)
+        if not self._memory:
+            return Windowed(*parts)
+        remembered, averages = self._memory.average(rows, steps)
+        return Windowed(*parts, averages, ((self._memory, remembered),))
 
     def _admit(
         self, source: str, ids: Sequence[str], slots: Ints, usable: Mask, now: float
@@ -246,7 +292,9 @@ class Windower:
         named = [len(name) <= longest and name.strip().lower() not in NO_ID for name in names]
         usable[unknown] = named
         # Room is made first, so that a device which is out of memory refuses only the new tracks.
-        room = self._store.reserve(len(self) + len(names), self.max_tracks) - len(self)
+        stores = [self._store, self._memory.store] if self._memory else [self._store]
+        wanted = len(self) + len(names)
+        room = min(store.reserve(wanted, self.max_tracks) for store in stores) - len(self)
         new = self._slots.admit(source, compress(names, named), room, now)
         self._store.clear(new)
         self._time_check.forget(new)
@@ -283,6 +331,7 @@ class Tracker(Windower):
             max_id_length=max_id_length,
         )
         self.model = model
+        self._forget()
 
     def update(
         self, updates: Updates, *, source: str = "", ahead: int = 0, reasons: int = 0
@@ -306,23 +355,44 @@ class Tracker(Windower):
         parts = []
         for part in updates.split(self.batch_rows, len(self.schema.features)):
             windowed = self.push([(source, part)])
-            parts.append(windowed.answer(self.model, ahead=ahead, reasons=reasons))
+            try:
+                outputs = self.model.infer(windowed.inputs)
+            except BaseException:
+                windowed.go_unanswered()
+                raise
+            answers = windowed.remember(self.model, outputs)
+            parts.append(windowed.explain(self.model, answers, ahead=ahead, reasons=reasons))
         return Answers.concatenate(parts)
 
     def swap(self, model: Model) -> int:
         """Go on with another model. If it makes its windows differently, every track is dropped.
 
+        Otherwise tracks keep their windows, but their memory begins again unless the bundle is
+        the same.
+
         Returns:
             How many tracks were dropped.
         """
+        same_bundle = model.bundle.identity == self.model.bundle.identity
         self.model = model
         manifest = model.manifest
+        dropped = 0
         if manifest.schema.windowing() == self.schema.windowing():
             self._value_check = ValueCheck(manifest.schema, manifest.change_limits, self.faults)
-            return 0
-        dropped = len(self)
-        self._start_afresh(manifest.schema, manifest.change_limits)
+        else:
+            dropped = len(self)
+            self._start_afresh(manifest.schema, manifest.change_limits)
+        if not same_bundle:
+            self._forget()
         return dropped
+
+    def _forget(self) -> None:
+        """Give every track a blank memory, of the kind that the model has."""
+        manifest = self.model.manifest
+        self._memory = TrackMemory(manifest, self._store.capacity) if manifest.memory else None
+        for field, blank in WINDOW_TIMES.items():
+            self._store.arrays[field][:] = blank
+        self._set_limits()
 
 
 class _Slots:

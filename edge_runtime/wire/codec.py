@@ -40,7 +40,7 @@ class Codec:
         self._model = model
         self._schema = schema = model.manifest.schema
         meanings = [  # of a client's values
-            (name, kind.unit if isinstance(kind, Number) else kind)
+            (name, kind.unit if isinstance(kind, Number) else kind.as_measured())
             for name, kind in schema.features.items()
         ]
         self._fingerprint = hashlib.sha256(msgspec.json.encode(meanings)).hexdigest()[:12]

@@ -1,0 +1,157 @@
+"""What a track remembers, in a state of fixed size: moving averages, a belief, and its answer.
+
+    windows -> moving averages -> the `memory` model -> evidence -> belief -> answer
+
+The averages need no model, so they advance as rows are pushed. The belief advances later, once the
+model has run. Training drives the same code.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edge_runtime.arrays import Array, Floats, Ints, marked_rows
+from edge_runtime.bundle.manifest import Averaging, Filter, Manifest
+from edge_runtime.signals import StepSignals
+from edge_runtime.tracking.resampling import Resampled
+from edge_runtime.tracking.rows import Fields, TrackRows, TrackStore, unless_all
+from edge_runtime.tracking.scan import Scan
+
+_JUST_AHEAD = 1e-4  # of a logit; enough to outlast the rounding of results
+
+# In seconds, of a track's newest window and the one before. These are cleared with the track.
+WINDOW_TIMES: Fields = {"window_time": np.array(-np.inf), "window_time_before": np.array(-np.inf)}
+
+
+class Steps(NamedTuple):
+    """Where some windows stand in their tracks."""
+
+    scan: Scan
+    elapsed: Floats  # [n, 1]; steps since the window before, and infinite where memory begins
+    covered: Floats  # [n, 1]; how many of those the window speaks for
+
+    @staticmethod
+    def of(scan: Scan, elapsed: Floats, window: int, averaging: Averaging) -> "Steps":
+        elapsed = elapsed[:, None]
+        forgotten = elapsed > max(averaging.spans)
+        covered = np.where(forgotten, 1.0, np.minimum(elapsed, window))
+        return Steps(scan, np.where(forgotten, np.inf, elapsed), covered)
+
+
+def average(states: Floats, steps: Steps, signals: Floats, averaging: Averaging) -> Floats:
+    """[n, 1 + spans, signals]: each step's own signals, then their fading sum over each span.
+
+    One signal is always 1, so the model can turn the sums into means.
+    """
+    kept = np.exp(-steps.elapsed / averaging.spans).astype(np.float32)[:, :, None]
+    added = (signals * steps.covered.astype(np.float32))[:, None]
+    sums = steps.scan.run(states, _fade_and_add, kept, added)
+    return np.concatenate([signals[:, None], sums], axis=1)
+
+
+def _fade_and_add(sums: Floats, kept: Floats, added: Floats) -> Floats:
+    faded = sums * kept
+    faded += added
+    return faded
+
+
+class Belief:
+    """A hidden Markov filter over the labels, whose old evidence also fades with time.
+
+    Evidence is [n, 2, labels]: log-probabilities from the window alone, and with the averages.
+    """
+
+    def __init__(self, settings: Filter) -> None:
+        self._settings = settings
+        self._weights = np.array([settings.gathered, settings.direct])
+        self._bias = np.array(settings.bias)
+        self._moves = np.array(settings.transitions) - np.eye(len(self._bias))
+        self._ones = np.ones((len(self._bias), 1))
+
+    def logits(self, states: Floats, steps: Steps, evidence: Floats) -> Floats:
+        """Advance the beliefs, and return [n, labels]."""
+        settings = self._settings
+        gathered, direct = (self._weights @ evidence).swapaxes(0, 1)
+        likelihood = np.exp(gathered * steps.covered)
+        changed = -np.expm1(-settings.hazard * steps.elapsed)
+        kept = np.exp(-settings.fading * steps.elapsed)
+        belief = steps.scan.run(states, self._update, changed, kept, likelihood)
+        logits: Floats = settings.trust * np.log(belief) + direct + self._bias
+        return logits
+
+    def hold(self, states: Ints, steps: Steps, logits: Floats) -> Floats:
+        """Probabilities. An answer stays just ahead until another leads it by the margin."""
+        leader = logits.argmax(axis=1)
+        rows = np.arange(len(logits))
+        logits = logits - logits[rows, leader][:, None]
+        stands = (logits > -self._settings.margin) & (steps.elapsed < np.inf)
+        successor = np.where(stands, np.arange(logits.shape[1]), leader[:, None])
+        answer = steps.scan.run(states, _succeed, successor)
+        logits[rows, answer] = _JUST_AHEAD
+        odds = np.exp(logits)
+        probabilities: Floats = (odds / (odds @ self._ones)).astype(np.float32)
+        return probabilities
+
+    def _update(self, belief: Floats, changed: Floats, kept: Floats, likelihood: Floats) -> Floats:
+        expected = belief + changed * (belief @ self._moves)
+        joint = expected**kept * likelihood
+        updated: Floats = joint / (joint @ self._ones)
+        return updated
+
+
+def _succeed(answer: Ints, successor: Ints) -> Ints:
+    following: Ints = successor[np.arange(len(answer)), answer]
+    return following
+
+
+def blank_states(averaging: Averaging, signals: int, labels: int) -> Fields:
+    """One track's state. A track's first step ignores it, so a slot never needs clearing."""
+    return {
+        "sums": np.zeros((2, len(averaging.spans), signals), np.float32),
+        "belief": np.zeros((2, labels)),
+        "answer": np.zeros(2, np.int64),
+    }
+
+
+class TrackMemory:
+    """The memories of one tracker's tracks, under one bundle."""
+
+    def __init__(self, manifest: Manifest, capacity: int) -> None:
+        assert manifest.memory
+        self._period, _ = manifest.schema.timing()
+        self._window = manifest.schema.window
+        self._labels = len(manifest.labels)
+        self._averaging = manifest.memory.averaging
+        self._signals = StepSignals(manifest.schema, self._averaging)
+        self._belief = Belief(manifest.memory.filter)
+        self.store = TrackStore(blank_states(self._averaging, self._signals.count, self._labels))
+        self.store.reserve(capacity, capacity)
+
+    def average(self, rows: TrackRows, made: Resampled) -> tuple[Steps, Floats]:
+        """Advance the moving averages by the rows' windows. `believe` must get the steps next."""
+        has_window = np.zeros(len(rows), bool)
+        has_window[made.row] = True
+        time = np.full(len(rows), -np.inf)
+        time[made.row] = made.origin + made.newest * self._period
+        latest = rows.carry("window_time", time, unless_all(has_window))[0]
+        advances = time > latest
+        before = rows.carry("window_time_before", latest, unless_all(advances))[1]
+        elapsed = (time - before)[made.row] / self._period
+
+        scan = Scan(rows.slots[rows.track[made.row]], advances[made.row])
+        steps = Steps.of(scan, elapsed, self._window, self._averaging)
+        signals = self._signals.of_newest(made.windows)
+        return steps, average(self.store.arrays["sums"], steps, signals, self._averaging)
+
+    def believe(self, steps: Steps, evidence: Array | None) -> Floats:
+        """Advance the beliefs, and return probabilities. Without evidence, only time passes."""
+        if evidence is None:
+            evidence = np.zeros((len(steps.scan), 2, self._labels))
+        overflowed = marked_rows(~np.isfinite(evidence.reshape(-1, 2 * self._labels)))
+        if len(overflowed):
+            evidence = evidence.copy()
+            evidence[overflowed] = 0
+        logits = self._belief.logits(self.store.arrays["belief"], steps, evidence)
+        probabilities = self._belief.hold(self.store.arrays["answer"], steps, logits)
+        probabilities[overflowed] = np.nan
+        return probabilities
