@@ -135,6 +135,7 @@ OPERATORS = {name: (getattr(torch, name.lower()), _ALL) for name in _SAME_NAME.s
     "LayerNormalization": (_layer_normalization, _ALL),
     "LeakyRelu": (lambda x, alpha=0.01: torch.nn.functional.leaky_relu(x, alpha), 1),
     "LessOrEqual": (torch.le, _ALL),
+    "LogSoftmax": (lambda x, axis=-1: x.log_softmax(axis), 1),
     "Max": (lambda *parts: functools.reduce(torch.maximum, parts), _ALL),
     "Min": (lambda *parts: functools.reduce(torch.minimum, parts), _ALL),
     "Not": (torch.logical_not, 1),

@@ -12,6 +12,7 @@ from functools import cache
 import grpc
 import msgspec
 import numpy as np
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from edge_runtime.answers import Status
@@ -33,8 +34,11 @@ VALUES = toy_windows(2000).reshape(-1, 12)
 
 
 @cache
-def toy_model():
-    return Model(toy_bundle(), "onnxruntime")
+def toy_model(memory=False):
+    return Model(toy_bundle(memory=memory), "onnxruntime")
+
+
+with_and_without_memory = pytest.mark.parametrize("memory", [False, True], ids=["window", "memory"])
 
 
 def toy_with(labels=LABELS, **changes):

@@ -10,13 +10,18 @@ from edge_runtime.bundle.bundle import tensors_of
 from edge_runtime.bundle.manifest import (
     GENERATOR,
     LOOK_AHEAD,
+    MEMORY,
     RECOGNIZER,
+    Averaging,
+    Filter,
+    Memory,
     ModelSpec,
     PlausibleSets,
     Tolerance,
 )
 from edge_runtime.features import Angle, Category
 from edge_runtime.schema import DEFAULT_SCHEMA
+from edge_runtime.signals import StepSignals
 
 LABELS = (
     "attack",
@@ -30,6 +35,7 @@ LABELS = (
 UNFAMILIAR_ABOVE = 100_000.0  # a window with a larger magnitude in it is unfamiliar
 STEPS_AHEAD = 3
 HIDDEN = 16
+SPANS = (2.0, 8.0, 32.0)
 
 
 def toy_bundle(
@@ -39,9 +45,14 @@ def toy_bundle(
     *,
     generator=True,
     look_ahead=True,
+    memory=False,
     **manifest_fields,
 ):
-    """Its answers depend on every value of a window. A schema with no period gets 5 s."""
+    """Its answers depend on every value of a window. A schema with no period gets 5 s.
+
+    `memory` is True, or a `Memory` such as `toy_memory` gives.
+    """
+    memory = toy_memory(schema, labels) if memory is True else memory or None
     schema = msgspec.structs.replace(schema, period=schema.period or 5.0)
     rng = np.random.default_rng(seed)
     windows = {"windows": toy_windows(16, schema, seed)}
@@ -53,7 +64,11 @@ def toy_bundle(
     if generator:
         graphs[GENERATOR] = _generator(rng, noise, len(labels), schema), noise
     if look_ahead:
-        graphs[LOOK_AHEAD] = _look_ahead(rng, windows, len(labels)), windows
+        graphs[LOOK_AHEAD] = _look_ahead(rng, windows, len(labels), memory), windows
+    if memory:
+        shape = 16, 1 + len(memory.averaging.spans), StepSignals(schema, memory.averaging).count
+        inputs = windows | {"averages": rng.uniform(1, 2, shape).astype(np.float32)}
+        graphs[MEMORY] = _memory(rng, inputs, len(labels)), inputs
 
     references = {
         name: Reference(inputs, run_onnx(model, inputs)) for name, (model, inputs) in graphs.items()
@@ -63,6 +78,7 @@ def toy_bundle(
         "labels": tuple(labels),
         "plausible": PlausibleSets(coverage=0.995, threshold=0.2),
         "typical": tuple(float(value) for value in _ranges(schema).mean(axis=0).round()),
+        "memory": memory,
         "omitted": {
             name: "the toy was made without one"
             for name in (GENERATOR, LOOK_AHEAD)
@@ -72,6 +88,35 @@ def toy_bundle(
     }
     manifest = Manifest(**fields | manifest_fields)
     return Bundle(manifest, {name: model for name, (model, _) in graphs.items()}, references)
+
+
+def toy_memory(schema=DEFAULT_SCHEMA, labels=LABELS, spans=SPANS, **filter_fields):
+    """Settings under which every part of the memory shows in the answers."""
+    rng = np.random.default_rng(0)
+    low, high = _ranges(schema)
+    averaging = Averaging(
+        spans=spans,
+        centres=tuple(((low + high) / 2).round().tolist()),
+        level_units=tuple(((high - low) / 4).tolist()),
+        change_units=tuple(((high - low) / 20).tolist()),
+    )
+    transitions = rng.dirichlet(np.full(len(labels), 4), len(labels))
+    fields = {
+        "gathered": (0.1, 0.3),
+        "direct": (0.2, 0.4),
+        "trust": 0.7,
+        "fading": 0.05,
+        "hazard": 0.02,
+        "transitions": tuple(map(tuple, transitions.tolist())),
+        "bias": tuple(rng.normal(0, 0.2, len(labels)).tolist()),
+        "margin": 0.8,
+    }
+    thresholds = tuple(np.linspace(0.1, 0.3, len(labels)).tolist())
+    return Memory(
+        averaging=averaging,
+        filter=Filter(**fields | filter_fields),
+        plausible=PlausibleSets(coverage=0.95, threshold=0.2, by_label=thresholds),
+    )
 
 
 def toy_windows(count, schema=DEFAULT_SCHEMA, seed=0):
@@ -179,12 +224,27 @@ def _logits(graph, rng, windows, width):
 def _recognizer(rng, windows, labels):
     graph = Graph(windows)
     graph("Softmax", _logits(graph, rng, windows, labels), out="probabilities")
-    largest = graph("ReduceMax", graph("Abs", "windows"), [1, 2], keepdims=0)
-    graph("Div", largest, np.float32(UNFAMILIAR_ABOVE), out="novelty")
+    _novelty(graph)
     return graph.serialized(probabilities=[labels], novelty=[])
 
 
-def _look_ahead(rng, windows, labels):
+def _novelty(graph):
+    largest = graph("ReduceMax", graph("Abs", "windows"), [1, 2], keepdims=0)
+    graph("Div", largest, np.float32(UNFAMILIAR_ABOVE), out="novelty")
+
+
+def _memory(rng, inputs, labels):
+    graph = Graph(inputs)
+    alone = _logits(graph, rng, inputs, labels)
+    means = graph("Flatten", graph("Div", "averages", graph("Gather", "averages", [0], axis=2)))
+    past = graph("MatMul", means, _weights(rng, inputs["averages"][0].size, labels))
+    both = graph("Concat", alone, graph("Add", alone, past), axis=1)
+    graph("LogSoftmax", graph("Reshape", both, [-1, 2, labels]), out="evidence")
+    _novelty(graph)
+    return graph.serialized(evidence=[2, labels], novelty=[])
+
+
+def _look_ahead(rng, windows, labels, memory):
     graph = Graph(windows)
     _, steps, features = windows["windows"].shape
     logits = graph(
@@ -192,7 +252,13 @@ def _look_ahead(rng, windows, labels):
     )
     graph("Softmax", logits, out="ahead")
     graph("Gather", "windows", [steps - 1] * STEPS_AHEAD, axis=1, out="forecast")
-    return graph.serialized(ahead=[STEPS_AHEAD, labels], forecast=[STEPS_AHEAD, features])
+    outputs = {"ahead": [STEPS_AHEAD, labels], "forecast": [STEPS_AHEAD, features]}
+    if memory:
+        staying = 3 * np.eye(labels, dtype=np.float32)
+        moves = graph("Add", graph("Unsqueeze", logits, [2]), staying)
+        graph("Softmax", moves, out="transitions")
+        outputs["transitions"] = [STEPS_AHEAD, labels, labels]
+    return graph.serialized(**outputs)
 
 
 def _generator(rng, noise, labels, schema):
