@@ -91,4 +91,4 @@ def plausible(probabilities: Floats, thresholds: ArrayLike) -> Mask:
     """Each row's likeliest label, and every other whose probability reaches its threshold."""
     # NumPy is slow to reduce along a short last axis.
     highest: Floats = np.maximum.reduce(probabilities.T.copy())
-    return probabilities >= np.minimum(highest[:, None], thresholds, dtype=np.float32)
+    return probabilities >= np.minimum(highest[:, None], thresholds, dtype=highest.dtype)

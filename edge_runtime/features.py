@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -16,6 +16,8 @@ from edge_runtime.errors import SchemaError
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 NO_VALUE = (*MISSING, "none", "-")  # the last two can be a label or a category, and nothing else
 NO_ID = frozenset([*NO_VALUE, "undefined", "unknown", "nil", "(null)", "n.a.", "?", "--"])
+
+Kind = TypeVar("Kind", bound="_Kind")
 
 _CIRCLE = 360.5  # degrees, with room for rounding
 _LARGEST = float(np.finfo(np.float32).max)
@@ -44,7 +46,7 @@ class _Kind(
 ):
     missing: tuple[str | float, ...] = ()  # further words or numbers that mean "not measured"
 
-    def as_measured(self) -> "_Kind":
+    def as_measured(self: Kind) -> Kind:
         """Without the keys that only training reads."""
         return self
 

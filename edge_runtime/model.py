@@ -193,14 +193,15 @@ class Model(AbstractContextManager["Model"]):
 
     def _look_ahead(self, inputs: Arrays, present: Floats, steps: int) -> Floats:
         """[n, steps, labels]. A track's goes on from its answer, and not from its window's."""
-        windows = inputs["windows"]
-        if "averages" not in inputs:
-            return self._run_valid(LOOK_AHEAD, inputs)["ahead"][:, :steps]
         count, labels = present.shape
         later = np.empty((count, steps, labels), np.float32)
         for rows in spans(0, count, max(1, _TRANSITIONS_AT_ONCE // labels**2)):
-            transitions = self._run_valid(LOOK_AHEAD, {"windows": windows[rows]})["transitions"]
-            later[rows] = np.einsum("ni,nsij->nsj", present[rows], transitions[:, :steps])
+            outputs = self._run_valid(LOOK_AHEAD, {"windows": inputs["windows"][rows]})
+            if "averages" in inputs:
+                carried = present[rows, None, None] @ outputs["transitions"][:, :steps]
+                later[rows] = carried[:, :, 0]
+            else:
+                later[rows] = outputs["ahead"][:, :steps]
         return later
 
 

@@ -76,8 +76,12 @@ class Schema(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
 
     def windowing(self) -> tuple[object, ...]:
         """All that decides which windows a track's updates make."""
-        kinds = [(name, kind.as_measured()) for name, kind in self.features.items()]
-        return kinds, self.window, self.timing()
+        return list(self.as_measured().features.items()), self.window, self.timing()
+
+    def as_measured(self) -> "Schema":
+        """Without the features' keys that only training reads."""
+        features = {name: kind.as_measured() for name, kind in self.features.items()}
+        return msgspec.structs.replace(self, features=features)
 
     def timing(self) -> tuple[float, float]:
         """The period and the longest gap, in seconds."""

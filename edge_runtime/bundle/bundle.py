@@ -20,7 +20,11 @@ from edge_runtime.bundle.manifest import (
     TensorSpec,
 )
 from edge_runtime.errors import BundleError
+from edge_runtime.features import Angle, Number
 from edge_runtime.signals import StepSignals
+
+_FARTHEST_TURN = 1e30  # degrees; any angle less this is still a float32
+_RAREST_CHANGE = 1e-100  # in one step
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ class Bundle:
             deciding = msgspec.structs.replace(self.manifest, quality={}, models={}, members={})
             # As a file would give it back, where a whole number may have become a float.
             as_stored = msgspec.json.decode(msgspec.json.encode(deciding), type=Manifest)
-            hashes.append(msgspec.json.encode(as_stored, order="sorted"))
+            in_order = list(as_stored.schema.features)
+            hashes.append(msgspec.json.encode([as_stored, in_order], order="sorted"))
         return hashlib.sha256(b"".join(hashes)).hexdigest()[:12]
 
     def _faults(self) -> Iterator[str]:
@@ -75,10 +80,12 @@ class Bundle:
             yield f"there is a change limit for {name!r}, which is no feature"
         if len(manifest.plausible.by_label) not in (0, len(manifest.labels)):
             yield "each label needs one threshold"
+        if len(manifest.prior) not in (0, len(manifest.labels)):
+            yield "each label needs one share of the prior"
         if (MEMORY in manifest.models) != bool(manifest.memory):
             yield "the memory is incomplete"
-        if manifest.memory and not _has_sizes(manifest.memory, len(features), len(manifest.labels)):
-            yield "the memory does not fit the schema and labels"
+        if manifest.memory:
+            yield from _memory_faults(manifest.memory, manifest)
         for name, spec in manifest.models.items():
             if not _fits_schema(name, spec, manifest):
                 yield f"the {name} does not fit the schema and labels"
@@ -115,6 +122,26 @@ def _fits_schema(name: str, spec: ModelSpec, manifest: Manifest) -> bool:
     else:
         return name not in (GENERATOR, LOOK_AHEAD)  # a later version may add models
     return spec.inputs == inputs and spec.outputs.items() >= outputs.items()
+
+
+def _memory_faults(memory: Memory, manifest: Manifest) -> Iterator[str]:
+    kinds = manifest.schema.features
+    averaging = memory.averaging
+    settings = memory.filter
+    if manifest.format_version < 2:
+        yield "format 1 has no memory"
+    if not _has_sizes(memory, len(kinds), len(manifest.labels)):
+        yield "the memory does not fit the schema and labels"
+    for (name, kind), centre in zip(kinds.items(), averaging.centres, strict=True):
+        logged = isinstance(kind, Number) and kind.scale == "log"
+        if (logged and centre <= 0) or (isinstance(kind, Angle) and abs(centre) > _FARTHEST_TURN):
+            yield f"the memory cannot measure {name!r} from a centre of {centre:g}"
+    if not settings.trust * sum(settings.gathered) + sum(settings.direct) > 0:
+        yield "the memory gives its evidence no weight"
+    if not np.allclose(np.sum(settings.transitions, axis=1), 1, atol=1e-3):
+        yield "each label's transitions must add up to 1"
+    if not min(settings.hazard, 1) * np.min(settings.transitions) >= _RAREST_CHANGE:
+        yield "a change of label is so unlikely that the belief would underflow"
 
 
 def _has_sizes(memory: Memory, features: int, labels: int) -> bool:

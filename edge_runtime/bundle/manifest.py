@@ -15,6 +15,7 @@ MEMORY = "memory"
 
 Positive = Annotated[float, Meta(gt=0)]
 Float32 = Annotated[float, Meta(ge=-3.4e38, le=3.4e38)]
+Unit = Annotated[float, Meta(ge=1e-38, le=3.4e38)]  # a float32 that has an inverse
 Weight = Annotated[float, Meta(ge=0, le=100)]
 Probability = Annotated[float, Meta(gt=0, le=1)]
 
@@ -67,8 +68,8 @@ class Averaging(Struct, frozen=True, kw_only=True):
 
     spans: Annotated[tuple[Positive, ...], Meta(min_length=1)]  # in steps
     centres: tuple[Float32, ...]
-    level_units: tuple[Positive, ...]
-    change_units: tuple[Positive, ...]
+    level_units: tuple[Unit, ...]
+    change_units: tuple[Unit, ...]
 
 
 class Filter(Struct, frozen=True, kw_only=True):

@@ -290,7 +290,6 @@ class Batcher:
             updates = self._loaded.codec.decode_updates(job.message)
         except IderdlError as error:
             self._refuse(job, self._loaded, str(error), "bad_message")
-            job.parts.append(None)  # so that its repeats are pushed, but make no second reply
         else:
             job.slices += [updates] if job.rows <= size else updates.split(size, features)
         if len(job.slices) > 1 or job.repeats:
@@ -315,8 +314,10 @@ class Batcher:
         """
         undone = job.queue.client.replies.rewind(writer, job.message.sequence)
         ended = {name for each in undone for name in pb.Updates.FromString(each).ended_track_ids}
-        repeats = []
-        for content in writer.kept if ended else ():
+        if not ended:
+            return []
+        repeats = [Updates([], [], [], list(ended))]  # the earlier run may have begun them again
+        for content in writer.kept:
             with suppress(IderdlError):  # it was refused, or made for another schema
                 repeat = self._loaded.codec.decode_updates(pb.Updates.FromString(content))
                 repeats.append(_only_tracks(ended, repeat))
@@ -331,9 +332,10 @@ class Batcher:
         try:
             # Nothing is awaited between taking a batch and pushing it, which keeps rows in order.
             windowed = self._push(batch)
-            first.parts[position] = await self._recognize(windowed, loaded, *first.options)
+            options = first.options if position >= first.repeats else (0, 0)
+            first.parts[position] = await self._recognize(windowed, loaded, *options)
             parts = [part for part in first.parts if part is not None]
-            if len(parts) == len(first.parts) and not first.slices:
+            if len(parts) == len(first.parts) and not first.slices and not first.reply:
                 self._reply_all(batch, loaded, Answers.concatenate(parts[first.repeats :]))
             if windows := len(windowed.windows):
                 self._loop.call_soon(self._metrics.batch.observe, windows)

@@ -97,6 +97,8 @@ class RecognitionService:
     async def _describe(self, _: bytes, context: Context) -> bytes:
         self.batcher.follow_swap()
         loaded = self._models.current
+        # An older client would refuse a schema with the keys that only training reads.
+        manifest = msgspec.structs.replace(loaded.manifest, schema=loaded.schema.as_measured())
         return pb.Description(
             model=loaded.identity,
             backend=loaded.model.backend_name,
@@ -104,7 +106,7 @@ class RecognitionService:
             features=list(loaded.schema.features),
             window=loaded.schema.window,
             layout=loaded.codec.layout,
-            manifest_json=msgspec.json.encode(loaded.manifest).decode(),
+            manifest_json=msgspec.json.encode(manifest).decode(),
             limits=pb.Limits(
                 message_bytes=MAX_MESSAGE_BYTES,
                 rows=MAX_ROWS,

@@ -33,7 +33,8 @@ def abreast_order(table: TrackTable) -> Ints:
     sizes = np.minimum(lengths[track] - done, ROWS_AT_A_TURN)[in_turn]
     places = (starts - sizes.cumsum() + sizes).repeat(sizes)
     places += np.arange(len(table))
-    return time_order(table).take(places)
+    order: Ints = time_order(table).take(places)
+    return order
 
 
 class TableUpdates:

@@ -18,6 +18,7 @@ from edge_runtime.tracking.rows import Fields, TrackRows, TrackStore, unless_all
 from edge_runtime.tracking.scan import Scan
 
 _JUST_AHEAD = 1e-4  # of a logit; enough to outlast the rounding of results
+_MAX_SURPRISE = 300.0  # the most log-odds from one step, so that no label's belief underflows
 
 # In seconds, of a track's newest window and the one before. These are cleared with the track.
 WINDOW_TIMES: Fields = {"window_time": np.array(-np.inf), "window_time_before": np.array(-np.inf)}
@@ -65,17 +66,17 @@ class Belief:
         self._settings = settings
         self._weights = np.array([settings.gathered, settings.direct])
         self._bias = np.array(settings.bias)
-        self._moves = np.array(settings.transitions) - np.eye(len(self._bias))
-        self._ones = np.ones((len(self._bias), 1))
+        self._transitions = np.array(settings.transitions)
 
     def logits(self, states: Floats, steps: Steps, evidence: Floats) -> Floats:
         """Advance the beliefs, and return [n, labels]."""
         settings = self._settings
         gathered, direct = (self._weights @ evidence).swapaxes(0, 1)
-        likelihood = np.exp(gathered * steps.covered)
+        support = (gathered - gathered.max(axis=1, keepdims=True)) * steps.covered
+        likelihood = np.exp(np.maximum(support, -_MAX_SURPRISE))
         changed = -np.expm1(-settings.hazard * steps.elapsed)
         kept = np.exp(-settings.fading * steps.elapsed)
-        belief = steps.scan.run(states, self._update, changed, kept, likelihood)
+        belief = steps.scan.run(states, self._update, 1 - changed, changed, kept, likelihood)
         logits: Floats = settings.trust * np.log(belief) + direct + self._bias
         return logits
 
@@ -89,14 +90,21 @@ class Belief:
         answer = steps.scan.run(states, _succeed, successor)
         logits[rows, answer] = _JUST_AHEAD
         odds = np.exp(logits)
-        probabilities: Floats = (odds / (odds @ self._ones)).astype(np.float32)
+        probabilities: Floats = _normalized(odds).astype(np.float32)
         return probabilities
 
-    def _update(self, belief: Floats, changed: Floats, kept: Floats, likelihood: Floats) -> Floats:
-        expected = belief + changed * (belief @ self._moves)
-        joint = expected**kept * likelihood
-        updated: Floats = joint / (joint @ self._ones)
-        return updated
+    def _update(
+        self, belief: Floats, stayed: Floats, changed: Floats, kept: Floats, likelihood: Floats
+    ) -> Floats:
+        # One product of all the rows would round each according to its place among them.
+        moved = (belief[:, None] @ self._transitions)[:, 0]
+        expected = stayed * belief + changed * moved
+        return _normalized(expected**kept * likelihood)
+
+
+def _normalized(odds: Floats) -> Floats:
+    shares: Floats = odds / np.add.reduce(odds, axis=1, keepdims=True)
+    return shares
 
 
 def _succeed(answer: Ints, successor: Ints) -> Ints:
@@ -116,7 +124,7 @@ def blank_states(averaging: Averaging, signals: int, labels: int) -> Fields:
 class TrackMemory:
     """The memories of one tracker's tracks, under one bundle."""
 
-    def __init__(self, manifest: Manifest, capacity: int) -> None:
+    def __init__(self, manifest: Manifest) -> None:
         assert manifest.memory
         self._period, _ = manifest.schema.timing()
         self._window = manifest.schema.window
@@ -125,7 +133,6 @@ class TrackMemory:
         self._signals = StepSignals(manifest.schema, self._averaging)
         self._belief = Belief(manifest.memory.filter)
         self.store = TrackStore(blank_states(self._averaging, self._signals.count, self._labels))
-        self.store.reserve(capacity, capacity)
 
     def average(self, rows: TrackRows, made: Resampled) -> tuple[Steps, Floats]:
         """Advance the moving averages by the rows' windows. `believe` must get the steps next."""

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from edge_runtime.answers import Answers, Status
 from edge_runtime.arrays import Array, Floats, Ints, Mask, marked_rows, spans
 from edge_runtime.backends.base import Arrays
-from edge_runtime.bundle.manifest import ChangeLimits
+from edge_runtime.bundle.manifest import ChangeLimits, Manifest
 from edge_runtime.errors import DataError
 from edge_runtime.features import NO_ID, Features
 from edge_runtime.model import Model, answers_of
@@ -294,7 +294,8 @@ class Windower:
         # Room is made first, so that a device which is out of memory refuses only the new tracks.
         stores = [self._store, self._memory.store] if self._memory else [self._store]
         wanted = len(self) + len(names)
-        room = min(store.reserve(wanted, self.max_tracks) for store in stores) - len(self)
+        capacity = min(store.reserve(wanted, self.max_tracks) for store in stores)
+        room = max(0, min(capacity, self.max_tracks) - len(self))  # a swap may lower the limit
         new = self._slots.admit(source, compress(names, named), room, now)
         self._store.clear(new)
         self._time_check.forget(new)
@@ -331,7 +332,8 @@ class Tracker(Windower):
             max_id_length=max_id_length,
         )
         self.model = model
-        self._forget()
+        self._memory = _blank_memory(model.manifest)
+        self._set_limits()
 
     def update(
         self, updates: Updates, *, source: str = "", ahead: int = 0, reasons: int = 0
@@ -377,22 +379,27 @@ class Tracker(Windower):
         self.model = model
         manifest = model.manifest
         dropped = 0
-        if manifest.schema.windowing() == self.schema.windowing():
+        if not same_bundle:
+            self._memory = _blank_memory(manifest)
+        if manifest.schema.windowing() == self.schema.windowing() and self._memory_fits():
             self._value_check = ValueCheck(manifest.schema, manifest.change_limits, self.faults)
         else:
             dropped = len(self)
             self._start_afresh(manifest.schema, manifest.change_limits)
         if not same_bundle:
-            self._forget()
+            for field, blank in WINDOW_TIMES.items():
+                self._store.arrays[field][:] = blank
+        self._set_limits()
         return dropped
 
-    def _forget(self) -> None:
-        """Give every track a blank memory, of the kind that the model has."""
-        manifest = self.model.manifest
-        self._memory = TrackMemory(manifest, self._store.capacity) if manifest.memory else None
-        for field, blank in WINDOW_TIMES.items():
-            self._store.arrays[field][:] = blank
-        self._set_limits()
+    def _memory_fits(self) -> bool:
+        """Make room for a memory in every slot. False if the device has none."""
+        slots = self._store.capacity
+        return not self._memory or self._memory.store.reserve(slots, slots) >= slots
+
+
+def _blank_memory(manifest: Manifest) -> TrackMemory | None:
+    return TrackMemory(manifest) if manifest.memory else None
 
 
 class _Slots:

@@ -12,7 +12,7 @@ from edge_runtime.offline import generate_tracks
 from edge_runtime.schema import DEFAULT_SCHEMA
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.writing import write_table
-from edge_runtime.tracking.batches import window_batches
+from edge_runtime.tracking.batches import time_order, window_batches
 from edge_runtime.tracking.tracker import Windower
 from tests.support.tables import SCHEMA
 from tests.support.toy import LABELS, toy_bundle
@@ -96,7 +96,7 @@ def test_generated_tracks_read_back_as_the_generated_windows(tmp_path, monkeypat
         write_table(generate_tracks(model, 21, seed=3), tmp_path / "windows.csv")
         [expected] = model.generate(21, seed=3)
     table = read_tracks(tmp_path / "windows.csv", model.manifest.schema, labelled=True)
-    [(rows, made)] = window_batches(table, Windower(model.manifest.schema, {}))
+    [(rows, made)] = window_batches(table, Windower(model.manifest.schema, {}), time_order(table))
     np.testing.assert_allclose(made.windows, expected.windows, rtol=1e-5)
     assert [table.labels[label] for label in table.label[rows[made.status == 0]]] == list(
         LABELS

@@ -1,8 +1,12 @@
+import msgspec
 import numpy as np
 import pytest
 
 from edge_runtime import reasons
-from edge_runtime.reasons import strongest_features
+from edge_runtime.reasons import Reasons
+from tests.support.toy import toy_bundle
+
+MANIFEST = toy_bundle().manifest
 
 
 def linear(weights):
@@ -17,9 +21,9 @@ def linear(weights):
 
 def explain(weights, windows, typical=None):
     recognize, windows = linear(weights), np.array(windows, np.float32)
-    return strongest_features(
-        recognize, windows, recognize(windows), typical or [0] * len(weights), 3
-    ).tolist()
+    manifest = msgspec.structs.replace(MANIFEST, typical=typical or [0] * len(weights))
+    explainer = Reasons(manifest, lambda _, inputs: {"probabilities": recognize(inputs["windows"])})
+    return explainer.strongest({"windows": windows}, recognize(windows), 3).tolist()
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,8 @@ def test_the_demo_is_small_and_says_that_it_is_simulated(caplog, path):
 
 
 def test_a_newer_format_is_refused_whatever_else_it_holds(path):
-    with_manifest(path, format_version=2, schema="another shape")
-    with pytest.raises(BundleError, match=r"toy.iderdl: its format is 2.*upgrade"):
+    with_manifest(path, format_version=3, schema="another shape")
+    with pytest.raises(BundleError, match=r"toy.iderdl: its format is 3.*upgrade"):
         read_bundle(path)
 
 

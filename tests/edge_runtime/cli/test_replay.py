@@ -50,24 +50,30 @@ def table():
     return read_tracks(messy_tracks(10_000, 200), toy_model().manifest.schema)
 
 
+@pytest.fixture(params=[False, True], ids=["window", "memory"])
+def model(request):
+    return toy_model(request.param)
+
+
 def replayed(*arguments):
     return Answers.concatenate([answers for _, answers in replay_table(*arguments)])
 
 
-def assert_as_recognized(table, answers):
-    manifest, expected = toy_model().manifest, recognize_table(toy_model(), table)
+def assert_as_recognized(model, table, answers):
+    manifest, expected = model.manifest, recognize_table(model, table)
     assert len(set(expected.status)) >= 4
     assert results_table(table, answers, manifest) == results_table(table, expected, manifest)
+    np.testing.assert_equal(answers.columns(), expected.columns())
 
 
 @pytest.mark.parametrize("options", [["--speed", 0], ["--speed", 500, "--ahead", 2, "--reasons"]])
-def test_replay_writes_the_same_file_as_recognize(tmp_path, options):
+def test_replay_writes_the_same_file_as_recognize(model, tmp_path, options):
     bundle, tracks, streamed, recognized = (
         tmp_path / name for name in ("m.iderdl", "t.parquet", "a.csv", "b.csv")
     )
-    write_bundle(toy_model().bundle, bundle)
+    write_bundle(model.bundle, bundle)
     write_table(messy_tracks(600, 12), tracks)
-    with served() as (server, _):
+    with served(model) as (server, _):
         shown = edge_runtime(
             "replay", tracks, "--server", server.address, "--out", streamed, *options, COLUMNS="600"
         )
@@ -79,7 +85,7 @@ def test_replay_writes_the_same_file_as_recognize(tmp_path, options):
     assert streamed.read_text() == recognized.read_text()
 
 
-def test_however_updates_are_split_and_interleaved_between_clients(table):
+def test_however_updates_are_split_and_interleaved_between_clients(model, table):
     order = np.argsort(table.times, kind="stable")
     names = np.array([*(name[:100] for name in table.ids), ""], object)
 
@@ -94,12 +100,12 @@ def test_however_updates_are_split_and_interleaved_between_clients(table):
             results = [each.answers for each in stream.pipeline(messages)]
         return Answers.concatenate(results)[order.argsort()]
 
-    with served() as (server, _), ThreadPoolExecutor(4) as pool:
+    with served(model) as (server, _), ThreadPoolExecutor(4) as pool:
         for answers in pool.map(run, [server.address] * 4, range(4)):
-            assert_as_recognized(table, answers)
+            assert_as_recognized(model, table, answers)
 
 
-def test_across_a_reconnect_that_loses_replies(table):
+def test_across_a_reconnect_that_loses_replies(model, table):
     # Not before a message is in: the link would also lose the flow control that lets it in.
     to_deafen = []
 
@@ -108,7 +114,7 @@ def test_across_a_reconnect_that_loses_replies(table):
             to_deafen.pop().losing_replies = True
 
     with (
-        served(Model(toy_bundle(), hooked(deafen))) as (server, _),
+        served(Model(model.bundle, hooked(deafen))) as (server, _),
         Link(server.address) as link,
         Client(link.address) as client,
     ):
@@ -117,33 +123,35 @@ def test_across_a_reconnect_that_loses_replies(table):
             replaying = pool.submit(replayed, stream, client.describe(), table)
             until(lambda: link.losing_replies)
             link.cut()
-            assert_as_recognized(table, replaying.result())
+            assert_as_recognized(model, table, replaying.result())
         assert metric(server, "resent_messages_total") > 0
         assert metric(server, "updates_total") == len(table)
 
 
 @pytest.mark.parametrize("speed", [0, 1e9])
 @pytest.mark.parametrize("restarts_after", [{1}, {8, 9, 40}])
-def test_across_restarts_of_the_server(table, caplog, speed, restarts_after):
+def test_across_restarts_of_the_server(model, table, caplog, speed, restarts_after):
     # Of about 48 messages 32 may be in flight, so only an early restart is sure to be noticed.
     messages = count(1)
     with ExitStack() as running:
         settings = Settings(listen=ANY_PORT, max_tracks=420)
-        address = running.enter_context(serving(toy_model(), settings)).address
+        address = running.enter_context(serving(model, settings)).address
 
         def restart(*_):
             if next(messages) in restarts_after:
                 running.close()
-                running.enter_context(serving(toy_model(), replace(settings, listen=address)))
+                running.enter_context(serving(model, replace(settings, listen=address)))
 
         with Client(address) as client, client.stream() as stream:
-            assert_as_recognized(table, replayed(stream, client.describe(), table, speed, restart))
+            assert_as_recognized(
+                model, table, replayed(stream, client.describe(), table, speed, restart)
+            )
     assert "the server has restarted" in caplog.text
 
 
-def test_a_table_may_have_more_tracks_than_the_server_holds(table):
-    with served(max_tracks=40) as (_, client), client.stream() as stream:
-        assert_as_recognized(table, replayed(stream, client.describe(), table))
+def test_a_table_may_have_more_tracks_than_the_server_holds(model, table):
+    with served(model, max_tracks=40) as (_, client), client.stream() as stream:
+        assert_as_recognized(model, table, replayed(stream, client.describe(), table))
 
 
 def test_a_large_table_comes_back_in_parts_while_it_is_still_being_sent():

@@ -135,12 +135,12 @@ def test_answers_that_cannot_be_sent_at_sigterm_are_logged_and_fail_the_exit(ser
 LOSING_THE_DEVICE = """
 from edge_runtime.__main__ import main
 from edge_runtime.errors import DeviceLostError
-from edge_runtime.tracking.tracker import Windowed
+from edge_runtime.model import Model
 
-def answer(*_, **__):
+def infer(*_, **__):
     raise DeviceLostError("an illegal memory access")
 
-Windowed.answer = answer
+Model.infer = infer
 main()
 """
 

@@ -19,9 +19,11 @@ from tests.support.serving import (
     served,
     state_of,
     step,
+    toy_model,
     toy_with,
     track_call,
     until,
+    with_and_without_memory,
 )
 
 IDS = [str(number) for number in range(MAX_ROWS)]
@@ -47,15 +49,16 @@ def test_a_sequence_used_again_for_other_updates_is_answered_afresh():
 
 @pytest.mark.parametrize("lengths", [(8, 20), (20, 8), (3, 3), (31, 40), (50, 60)])
 @pytest.mark.parametrize("streams", [1, 2])
-def test_a_source_that_restarts_is_answered_as_if_it_were_new(lengths, streams):
+@with_and_without_memory
+def test_a_source_that_restarts_is_answered_as_if_it_were_new(lengths, streams, memory):
     def run(length):
         steps = [step(number, ["a", "b"]) for number in range(length)]
         return numbered([*steps, step(length, [], ended=["a", "b"])])
 
     earlier, later = map(run, lengths)
-    with served() as (server, _):
+    with served(toy_model(memory)) as (server, _):
         expected = answers(server, later)
-    with served() as (server, _):
+    with served(toy_model(memory)) as (server, _):
         for part in np.array_split(np.array(earlier, object), streams):
             answers(server, part)
         assert answers(server, later) == expected

@@ -34,6 +34,7 @@ from tests.support.serving import (
     toy_with,
     track_call,
     until,
+    with_and_without_memory,
 )
 from tests.support.toy import toy_bundle, toy_windows
 
@@ -173,9 +174,11 @@ def test_streams_with_other_options_do_not_break_a_batch_up():
     assert sorted(gate.runs) == [3, 3, 3, 1000, 1000]
 
 
+@with_and_without_memory
 @settings(derandomize=True, deadline=None, max_examples=15, database=None)
 @given(st.integers(0, 2**32), st.sampled_from([3, 40, 300]))
-def test_slices_and_turns_change_no_answer(seed, slice_cost):
+def test_slices_and_turns_change_no_answer(memory, seed, slice_cost):
+    model = toy_model(memory)
     random = np.random.default_rng(seed)
 
     def messages():
@@ -187,14 +190,14 @@ def test_slices_and_turns_change_no_answer(seed, slice_cost):
             yield Updates(ids, [2 * next(clock) for _ in ids], values, ended)
 
     plans = [(options, list(messages())) for options in ({}, {}, {"ahead": 1}, EXTRAS)]
-    with pytest.MonkeyPatch.context() as patch, served() as (_, client), ExitStack() as stack:
+    with pytest.MonkeyPatch.context() as patch, served(model) as (_, client), ExitStack() as stack:
         patch.setattr(batcher, "SLICE_COST", slice_cost)
         streams = [stack.enter_context(client.stream(**options)) for options, _ in plans]
         for stream, (_, plan) in zip(streams, plans, strict=True):
             for updates in plan:
                 stream.send(updates)
         for stream, (options, plan) in zip(streams, plans, strict=True):
-            tracker = Tracker(toy_model())
+            tracker = Tracker(model)
             expected = Answers.concatenate([tracker.update(each, **options) for each in plan])
             answers = Answers.concatenate([stream.receive().answers for _ in plan])
             np.testing.assert_equal(answers.columns(), expected.columns())

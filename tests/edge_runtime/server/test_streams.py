@@ -27,6 +27,7 @@ from tests.support.serving import (
     track_call,
     until,
     warm,
+    with_and_without_memory,
 )
 
 
@@ -111,12 +112,13 @@ def test_callers_cancelled_in_mid_batch_do_not_affect_the_others():
         assert statuses(survivor.receive()) == ["ok"] * 700
 
 
-def test_streams_that_ask_for_different_things_share_the_server():
+@with_and_without_memory
+def test_streams_that_ask_for_different_things_share_the_server(memory):
     def run(client, ahead):
         with client.stream(ahead=ahead) as stream:
             return list(stream.pipeline(step(number) for number in range(60)))[STEPS:]
 
-    with served() as (_, client), ThreadPoolExecutor(4) as pool:
+    with served(toy_model(memory)) as (_, client), ThreadPoolExecutor(4) as pool:
         plain, *others = pool.map(run, [client] * 4, range(4))
     for ahead, results in enumerate(others, 1):
         assert {each.answers.ahead.shape for each in results} == {(1, ahead, 7)}

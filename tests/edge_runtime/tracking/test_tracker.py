@@ -18,7 +18,7 @@ from edge_runtime.offline import recognize_table
 from edge_runtime.schema import DEFAULT_SCHEMA
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tracking.batches import window_batches
+from edge_runtime.tracking.batches import time_order, window_batches
 from edge_runtime.tracking.tracker import Updates, Windower
 from tests.support.command import ROOT
 from tests.support.toy import toy_bundle, toy_windows
@@ -42,7 +42,7 @@ def push_columns(windower, *columns):
 
 def window_table(table):
     results = {}
-    for rows, windowed in window_batches(table, Windower(SCHEMA, {})):
+    for rows, windowed in window_batches(table, Windower(SCHEMA, {}), time_order(table)):
         results.update(zip(rows.tolist(), per_row(windowed), strict=True))
     return [results[row] for row in range(len(table))]
 
@@ -236,10 +236,11 @@ def test_a_table_of_many_batches_equals_one_push(rows_a_track):
     assert window_table(table_of(track, times, values)) == per_row(pushed)
 
 
-def test_a_tracker_answers_as_a_file_does_however_large_the_update():
+@pytest.mark.parametrize("memory", [False, True])
+def test_a_tracker_answers_as_a_file_does_however_large_the_update(memory):
     table = read_tracks(simulate(300), DEFAULT_SCHEMA)  # more rows than one batch
     updates = Updates([table.ids[track] for track in table.track], table.times, table.values)
-    with Model(toy_bundle()) as model:
+    with Model(toy_bundle(memory=memory)) as model:
         live = Tracker(model).update(updates._replace(ended=table.ids[:1]), ahead=1, reasons=3)
         expected = recognize_table(model, table, ahead=1, reasons=True)
     assert live.answered.sum() == len(table) - 300 * 5

@@ -1,6 +1,6 @@
 import numpy as np
 
-from edge_runtime.tracking.batches import window_batches
+from edge_runtime.tracking.batches import time_order, window_batches
 from edge_runtime.tracking.tracker import Windower
 from edge_runtime.tracking.unused import unused_rows
 from tests.support.tables import CLEAN, SCHEMA, read_text
@@ -8,7 +8,7 @@ from tests.support.tables import CLEAN, SCHEMA, read_text
 
 def unused_in(table):
     status = np.empty(len(table), np.uint8)
-    for rows, windowed in window_batches(table, Windower(SCHEMA, {})):
+    for rows, windowed in window_batches(table, Windower(SCHEMA, {}), time_order(table)):
         status[rows] = windowed.status
     return unused_rows(table, SCHEMA, status)
 
