@@ -30,9 +30,12 @@ class LabelScores(Struct, frozen=True):
     precision: Estimate
     recall: Estimate
     f1: Estimate
+    set_coverage: float
 
 
 class Scores(Struct, frozen=True):
+    """Calibration and the sets are scored under the prior that the probabilities assume."""
+
     windows: int
     accuracy: float
     balanced_accuracy: float
@@ -55,19 +58,36 @@ def balanced_accuracy(answered: Tensor, labels: Tensor) -> float:
     return float((hits / labels.bincount()).nanmean())
 
 
-def calibration_error(probabilities: Tensor, labels: Tensor) -> float:
-    """The expected gap between confidence and accuracy, over bins of equal width."""
+def calibration_error(probabilities: Tensor, labels: Tensor, weights: Tensor) -> float:
+    """The gap between confidence and accuracy, over bins of equal width. `weights` sum to 1."""
     confidence, answered = probabilities.max(1)
     bins = (confidence * CALIBRATION_BINS).long().clamp(max=CALIBRATION_BINS - 1)
-    gaps = bins.bincount(confidence.double() - (answered == labels).double())
-    return float(gaps.abs().sum() / len(labels))
+    gaps = bins.bincount(weights * (confidence.double() - (answered == labels).double()))
+    return float(gaps.abs().sum())
+
+
+def changes_per_100(answered: Tensor, tracks: Tensor) -> float:
+    """How often an answer differs from the one before it, for answers track after track."""
+    return 100 * float((answered.diff() != 0)[tracks.diff() == 0].double().mean().nan_to_num())
 
 
 def score(
-    probabilities: Tensor, plausible: Tensor, labels: Tensor, groups: Tensor, names: Sequence[str]
+    probabilities: Tensor,
+    plausible: Tensor,
+    labels: Tensor,
+    groups: Tensor,
+    names: Sequence[str],
+    prior: Sequence[float] = (),
 ) -> Scores:
-    """Score answers, [n, labels] each, against the true `labels` of windows from these `groups`."""
+    """Score answers, [n, labels] each, against the true `labels` of windows from these `groups`.
+
+    Without a `prior`, the labels count as often as they occur.
+    """
     count = len(names)
+    sizes = labels.bincount(minlength=count).double()
+    weights = (sizes.new_tensor(prior) / sizes if prior else torch.ones_like(sizes))[labels]
+    weights /= weights.sum()
+    covered = plausible.gather(1, labels[:, None])[:, 0].double()
     answers = probabilities.argmax(1)
     distinct, groups = groups.unique(return_inverse=True)
     shape = (count, len(distinct))
@@ -84,6 +104,7 @@ def score(
             precision=_estimate(hits[:, i] / answered[:, i], answered_groups[i]),
             recall=_estimate(hits[:, i] / actual[:, i], actual_groups[i]),
             f1=_estimate(2 * hits[:, i] / (actual[:, i] + answered[:, i]), actual_groups[i]),
+            set_coverage=float(covered[labels == i].mean()),
         )
         for i, name in enumerate(names)
         if actual[0, i]
@@ -95,9 +116,9 @@ def score(
         balanced_accuracy=balanced.value,
         accuracy_interval=overall.interval,
         balanced_accuracy_interval=balanced.interval,
-        calibration_error=calibration_error(probabilities, labels),
-        set_coverage=float(plausible.gather(1, labels[:, None]).double().mean()),
-        mean_set_size=int(plausible.count_nonzero()) / len(labels),
+        calibration_error=calibration_error(probabilities, labels, weights),
+        set_coverage=float(covered @ weights),
+        mean_set_size=float(plausible.sum(1).double() @ weights),
         labels=by_label,
         confusion=confusion.reshape(count, count).tolist(),
     )

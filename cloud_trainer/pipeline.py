@@ -6,25 +6,34 @@ from pathlib import Path
 import msgspec
 from torch import nn
 
-from cloud_trainer.cross_validation import select_recognizer, train_chosen, validate_committee
+from cloud_trainer.cross_validation import (
+    out_of_fold_logits,
+    train_in_folds,
+    train_on_all,
+    validate_committee,
+)
 from cloud_trainer.data.dataset import HORIZON
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.data.simulator import simulate
 from cloud_trainer.data.tracks import Source, read_training
+from cloud_trainer.directions import with_proven_directions
 from cloud_trainer.export.bundling import make_bundle, typical_values
 from cloud_trainer.fitting.run import Run, digest
 from cloud_trainer.fitting.run_folder import open_run, run_folder, save_fingerprints
 from cloud_trainer.generator.train import TrainedGenerator, train_generator
+from cloud_trainer.look_ahead.network import ShippedLookAhead
 from cloud_trainer.look_ahead.train import TrainedLookAhead, train_look_ahead
+from cloud_trainer.memory.network import ShippedMemory
+from cloud_trainer.memory.train import TrainedMemory, train_memory
 from cloud_trainer.pseudo_labels.sources import Generated, Jittered
-from cloud_trainer.recognizer.calibration import calibrate
+from cloud_trainer.recognizer.calibration import calibrate, equal_prior
 from cloud_trainer.recognizer.network import ShippedRecognizer
 from cloud_trainer.recognizer.novelty import fit_novelty
 from cloud_trainer.report.page import write_report
 from cloud_trainer.report.quality import measure_quality
 from cloud_trainer.settings import Preset, Settings, load_settings
 from edge_runtime.bundle import Bundle, write_bundle
-from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, RECOGNIZER, Manifest
+from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, MEMORY, RECOGNIZER, Manifest
 from edge_runtime.bundle.signing import load_private_key
 from edge_runtime.errors import OutputError, TrainingError
 from edge_runtime.files import check_output
@@ -37,6 +46,7 @@ COPIES = (
     "its windows lay too near the training windows, even from earlier teachers, "
     "and would have given them away"
 )
+ONE_WINDOW = "most training tracks are too short to have a past beyond their first window"
 TOO_SHORT = (
     "too few training tracks have a number or an angle, "
     f"and go on for {HORIZON} labelled steps after a window"
@@ -86,7 +96,8 @@ def distill(
     examples = training.examples
     folds = make_folds(examples, settings.folds, seed)
     first = folds[0]
-    inputs = {"data": digest(examples), "schema": examples.schema, "settings": settings}
+    data_digest = digest(examples, training.sequences)
+    inputs = {"data": data_digest, "schema": examples.schema, "settings": settings}
 
     with open_run(out, seed, inputs | {"generator": generator}) as shared_run:
         _say(shared_run, f"{len(examples):,} windows, with {len(examples.names)} labels")
@@ -99,27 +110,32 @@ def distill(
         run = shared_run.single_process()
 
         _say(run, "training the committee and the recognizers")
+        folds = with_proven_directions(folds, seed)
+        examples = folds[0].examples
         source = Generated(trained.generator.sample) if trained else Jittered()
         committee = validate_committee(run, folds, source, settings)
-        selection = select_recognizer(run, folds, committee, settings.recognizer)
-        recognizer = train_chosen(run, examples, committee, selection.chosen, settings)
-        logits = selection.candidates[selection.chosen]
-        calibration = calibrate(logits, examples.labels, settings.coverage)
+        by_fold = train_in_folds(run, folds, committee, settings.recognizer)
+        recognizer = train_on_all(run, examples, committee, settings)
+        calibration = calibrate(out_of_fold_logits(folds, by_fold), folds, settings.coverage)
         novelty = fit_novelty(examples, folds)
-        look_ahead = train_look_ahead(run, first, selection.first_fold, settings.look_ahead)
-        quality = measure_quality(
-            run, folds, trained, committee, selection, calibration, look_ahead
-        )
+
+        _say(run, "training the memory and the look-ahead")
+        memory = train_memory(run, training.sequences, folds, by_fold, recognizer, settings)
+        answers = (memory or calibration).validated
+        look_ahead = train_look_ahead(run, folds[0], answers, settings.look_ahead)
+        quality = measure_quality(run, folds, trained, committee, calibration, memory, look_ahead)
 
         _say(run, "exporting and checking the models")
-        shipped = ShippedRecognizer(recognizer, calibration.temperature, novelty)
-        models, omitted = _models_to_ship(shipped, trained, look_ahead)
+        shipped = ShippedRecognizer(recognizer, calibration.scaling, novelty)
+        models, omitted = _models_to_ship(shipped, trained, memory, look_ahead)
         manifest = Manifest(
             schema=examples.schema,
             labels=examples.names,
+            prior=equal_prior(examples.names),
             plausible=calibration.sets,
             typical=typical_values(examples),
             change_limits=training.change_limits,
+            memory=memory.settings if memory else None,
             simulated=data is None,
             omitted=omitted,
             quality=msgspec.to_builtins(quality),
@@ -170,6 +186,7 @@ def _from_main_rank(run: Run, own: Bundle | None) -> Bundle:
 def _models_to_ship(
     shipped: ShippedRecognizer,
     trained: TrainedGenerator | None,
+    memory: TrainedMemory | None,
     look_ahead: TrainedLookAhead | None,
 ) -> tuple[dict[str, nn.Module], dict[str, str]]:
     """The bundle's models, and why any other is omitted."""
@@ -179,9 +196,12 @@ def _models_to_ship(
         models[GENERATOR] = trained.generator
     else:
         omitted[GENERATOR] = COPIES if trained else NOT_ASKED_FOR
+    if memory:
+        models[MEMORY] = ShippedMemory(memory.evidence, shipped.novelty)
+    else:
+        omitted[MEMORY] = ONE_WINDOW
     if look_ahead:
-        look_ahead.model.recognizer = shipped.network
-        models[LOOK_AHEAD] = look_ahead.model
+        models[LOOK_AHEAD] = ShippedLookAhead(shipped, look_ahead.model)
     else:
         omitted[LOOK_AHEAD] = TOO_SHORT
     return models, omitted

@@ -60,10 +60,10 @@ class RecognizerSettings(_Section, frozen=True):
     node_width: Count = 24
     heads: Annotated[int, Meta(ge=0)] = 2
     recurrent_width: Count = 32
-    generated: Count = 240_000
-    real_steps: Count = 1500
-    fold_steps: Count = 1500
-    steps: Count = 8000
+    generated: Count = 100_000
+    real_steps: Count = 800
+    fold_steps: Count | None = None  # calibration holds only if the folds train for `steps` too
+    steps: Count = 3000
     batch: Count = 512
     learning_rate: Positive = 6e-3
     weight_decay: Annotated[float, Meta(ge=0)] = 0.02
@@ -71,6 +71,15 @@ class RecognizerSettings(_Section, frozen=True):
     def __post_init__(self) -> None:
         if self.heads and self.node_width % self.heads:
             raise ValueError("node_width must be a multiple of heads")
+
+
+class MemorySettings(_Section, frozen=True):
+    width: Annotated[int, Meta(ge=2)] = 64
+    rows: Annotated[int, Meta(ge=100)] = 16_000
+    trees: Count = 60
+    steps: Count = 1500
+    batch: Count = 256
+    learning_rate: Positive = 6e-3
 
 
 class LookAheadSettings(_Section, frozen=True):
@@ -83,11 +92,12 @@ class LookAheadSettings(_Section, frozen=True):
 class Settings(_Section, frozen=True):
     folds: Annotated[int, Meta(ge=2)] = 5
     max_windows: Annotated[int, Meta(ge=100)] = 200_000
-    coverage: Annotated[float, Meta(gt=0, lt=1)] = 0.995
+    coverage: Annotated[float, Meta(gt=0, lt=1)] = 0.95
     teachers: TeacherSettings = TeacherSettings()
     student: StudentSettings = StudentSettings()
     committee: CommitteeSettings = CommitteeSettings()
     recognizer: RecognizerSettings = RecognizerSettings()
+    memory: MemorySettings = MemorySettings()
     look_ahead: LookAheadSettings = LookAheadSettings()
 
 
@@ -99,7 +109,8 @@ PRESETS: dict[Preset, Settings] = {
         teachers=TeacherSettings(codec_steps=1500, shared_steps=800, own_steps=60),
         student=StudentSettings(steps=400, paths=8000, path_steps=600),
         committee=CommitteeSettings(trees=80, windows=5000),
-        recognizer=RecognizerSettings(generated=80_000, real_steps=300, fold_steps=600, steps=2500),
+        recognizer=RecognizerSettings(generated=35_000, real_steps=300, steps=1000),
+        memory=MemorySettings(rows=6000, trees=40, steps=600),
         look_ahead=LookAheadSettings(steps=400),
     ),
 }

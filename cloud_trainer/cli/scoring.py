@@ -71,14 +71,16 @@ def _print_scores(scores: "Evaluation") -> None:
         ["calibration error", f"{scores.calibration_error:.4f}"],
         ["plausible sets that hold the label", _percent(scores.set_coverage)],
         ["their mean size", f"{scores.mean_set_size:.3f}"],
+        ["changes of answer, in 100", f"{scores.changes:.2f}"],
+        ["changes of true label, in 100", f"{scores.true_changes:.2f}"],
         ["unfamiliar", _percent(scores.unfamiliar)],
     ]
     _print_table([f"{scores.windows:,} windows", "", "95% interval"], overall)
     by_label = []
     for name, label in scores.labels.items():
-        figures = (label.precision.value, label.recall.value, label.f1.value)
+        figures = (label.precision.value, label.recall.value, label.f1.value, label.set_coverage)
         by_label.append([name, f"{label.windows:,}", *map(_percent, figures)])
-    _print_table(["label", "windows", "precision", "recall", "F1"], by_label)
+    _print_table(["label", "windows", "precision", "recall", "F1", "in its set"], by_label)
 
 
 def _print_look_ahead(scores: "AheadScores") -> None:

@@ -1,17 +1,44 @@
 """Labelled windows, ready to train on: how much each weighs, and which to keep of too many."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import combinations
+from typing import Any, TypeVar
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from edge_runtime.features import Angle
 from edge_runtime.schema import Schema
 
 HORIZON = 3  # steps that the look-ahead predicts
 MIN_WINDOWS = 5  # of each label: fewer cannot be trained on, so thinning always leaves these
 GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+E = TypeVar("E", bound="Examples")
+
+
+@dataclass(frozen=True)
+class Directions:
+    """What the models may see of the angles, by name, beyond the shape of their turns."""
+
+    absolute: tuple[str, ...] = ()  # where it points
+    handed: tuple[str, ...] = ()  # whether it turns left or right
+    separations: tuple[tuple[str, str], ...] = ()  # how far apart two are
+
+    @staticmethod
+    def declared(schema: Schema) -> "Directions":
+        features = schema.features.items()
+        names = tuple(name for name, kind in features if isinstance(kind, Angle) and kind.absolute)
+        return Directions(names, names, tuple(combinations(names, 2)))
+
+    @property
+    def is_only_handed(self) -> bool:
+        return not self.absolute and not self.separations
+
+    def __or__(self, other: "Directions") -> "Directions":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Directions(*(tuple(dict.fromkeys(own + theirs)) for own, theirs in pairs))
 
 
 @dataclass(frozen=True)
@@ -19,6 +46,7 @@ class Examples:
     """Windows gathered from tracks, each with the steps that follow it."""
 
     schema: Schema
+    directions: Directions
     names: tuple[str, ...]  # of the labels
     windows: Tensor  # [n, steps, features], in raw units
     labels: Tensor  # [n]
@@ -30,7 +58,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: Tensor) -> "Examples":
+    def __getitem__(self: E, rows: Tensor) -> E:
         parts: dict[str, Any] = {
             name: part[rows] for name, part in vars(self).items() if isinstance(part, Tensor)
         }
@@ -61,10 +89,20 @@ def balanced_weights(labels: Tensor, groups: Tensor) -> Tensor:
     return (weights / weights.sum()).float()
 
 
-def thinning_order(labels: Tensor, groups: Tensor) -> Tensor:
-    """A key for each window. Those under any bound are evenly spaced, and follow the weights."""
+def effective_count(groups: Tensor, weights: Tensor) -> float:
+    """How many groups of equal weight would tell as much as these. 0 if there are none."""
+    totals = groups.bincount(weights.double())
+    return float((totals.sum().square() / totals.square().sum()).nan_to_num())
+
+
+def thinning_order(labels: Tensor, groups: Tensor, pieces: Tensor | None = None) -> Tensor:
+    """A key for each window. Those under any bound are evenly spaced, and follow the weights.
+
+    With a number for each one's piece of track, it is the pieces that are evenly spaced.
+    """
+    pieces = torch.arange(len(labels)) if pieces is None else pieces
     # The fractions of the golden ratio's multiples fill [0, 1) more evenly than random numbers.
-    scatter = (GOLDEN_RATIO * torch.arange(len(labels), dtype=torch.float64)).frac()
+    scatter = (GOLDEN_RATIO * pieces.double()) % 1
     return (scatter / balanced_weights(labels, groups)).float()
 
 

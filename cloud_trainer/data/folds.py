@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,20 +13,34 @@ from edge_runtime.errors import DataError
 MIN_GROUPS = 2
 DEALS = 100
 
+E = TypeVar("E", bound=Examples)
+F = TypeVar("F", bound=Examples)
+
 
 @dataclass(frozen=True)
-class Fold:
+class Split(Generic[E]):
     """One split of the examples. Each side is copied out when asked for, to save memory."""
 
     number: int  # from 1
-    examples: Examples
+    examples: E
     is_held_out: Tensor  # [n]
 
-    def training(self) -> Examples:
+    def training(self) -> E:
         return self.examples[~self.is_held_out]
 
-    def held_out(self) -> Examples:
+    def held_out(self) -> E:
         return self.examples[self.is_held_out]
+
+    def held_out_groups(self) -> Tensor:
+        groups: Tensor = self.examples.groups[self.is_held_out].unique()
+        return groups
+
+    def of(self, others: F) -> "Split[F]":
+        """The same groups held out of other windows."""
+        return Split(self.number, others, torch.isin(others.groups, self.held_out_groups()))
+
+
+Fold = Split[Examples]
 
 
 def make_folds(examples: Examples, count: int, seed: int) -> list[Fold]:
@@ -46,13 +61,13 @@ def make_folds(examples: Examples, count: int, seed: int) -> list[Fold]:
         fold_of_group = deck.argsort() % count
         held_out = [fold_of_group == fold for fold in fold_of_group.unique()]
         if all(has_label[~held].any(0).all() for held in held_out):
-            return [Fold(number, examples, held[group]) for number, held in enumerate(held_out, 1)]
+            return [Split(number, examples, held[group]) for number, held in enumerate(held_out, 1)]
     raise DataError(
         f"the groups cannot be dealt into {count} folds that each leave every label in training"
     )
 
 
-def out_of_fold(folds: Sequence[Fold], answers: Sequence[Tensor]) -> Tensor:
+def out_of_fold(folds: Sequence[Split[Any]], answers: Sequence[Tensor]) -> Tensor:
     """Join each fold's answers about its held-out windows, in the order of the examples."""
     rows = torch.cat([fold.is_held_out.nonzero()[:, 0] for fold in folds])
     return torch.cat(list(answers))[rows.argsort()]

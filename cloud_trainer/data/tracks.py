@@ -12,9 +12,10 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cloud_trainer.data.change_limits import learn_change_limits
-from cloud_trainer.data.dataset import HORIZON, Examples, thin, thinning_order
+from cloud_trainer.data.dataset import HORIZON, Directions, Examples, thin, thinning_order
 from cloud_trainer.data.overlap import Fingerprints, fingerprint
 from cloud_trainer.data.period import median_period
+from cloud_trainer.data.sequences import PIECE_WINDOWS, Sequences, pieces_within
 from cloud_trainer.fitting.sampling import rows_within
 from edge_runtime.arrays import Array, Floats, Ints
 from edge_runtime.bundle.manifest import ChangeLimits
@@ -30,6 +31,7 @@ from edge_runtime.tracking.unused import unused_rows
 MAX_BYTES = 700_000_000  # of steps; past this, only those that some of the windows need are kept
 MAX_VALUES = 2**27  # in the windows that are gathered at once
 MAX_COPIES = 64  # of each step in those, on average: windows that overlap more add nothing
+MIN_PIECES = 50  # where tracks must be cut, so that all labels are among the pieces
 
 Source = Any  # a path, several paths, a DataFrame or an Arrow table
 
@@ -41,6 +43,7 @@ def step_type(schema: Schema) -> np.dtype[np.void]:
     fields = [
         ("values", "f4", (len(schema.features),)),
         ("opens_run", "?"),  # within a run, steps are one period apart
+        ("elapsed", "f4"),  # steps since its track's window before, if a window ends here
         ("row", "i4"),  # of the table, answered by the window that ends here; -1 where none ends
         ("label", "i4"),  # that row's, or else the one before it; -1 for none
         ("group", "i4"),
@@ -69,6 +72,7 @@ class Tracks:
         in_run = (later == wanted) & (steps["opens_run"][later].cumsum(1) == 0)
         return Examples(
             self.schema,
+            Directions.declared(self.schema),
             self.names,
             windows=torch.from_numpy(views[ends - window + 1]).contiguous(),
             labels=torch.from_numpy(steps["label"][ends]).long(),
@@ -82,6 +86,19 @@ class Tracks:
         """The labelled windows, thinned to `limit` and to what memory allows."""
         limit = min(limit, self._affordable_windows())
         return self.gather(_thin_ends(self.steps, self.labelled_ends(), limit))
+
+    def sequences(self, groups: torch.Tensor, limit: int) -> Sequences:
+        """The windows of these groups in order. Of too many, it takes long pieces of tracks."""
+        steps = self.steps
+        ends = np.flatnonzero((steps["row"] >= 0) & np.isin(steps["group"], groups))
+        elapsed, labels, groups = (
+            torch.from_numpy(steps[field][ends]) for field in ("elapsed", "label", "group")
+        )
+        limit = min(limit, self._affordable_windows() // 4)
+        length = max(2, min(PIECE_WINDOWS * self.schema.window, limit // MIN_PIECES))
+        kept, _ = pieces_within(elapsed, labels, groups, length, limit)
+        elapsed[1:][~kept[:-1]] = torch.inf
+        return Sequences(**vars(self.gather(ends[kept.numpy()])), elapsed=elapsed[kept])
 
     def test_examples(self) -> Examples:
         """The labelled windows, or as many as memory allows, drawn without regard to labels."""
@@ -99,6 +116,7 @@ class TrainingData:
     """All that training needs of a table, which is much smaller than the table."""
 
     examples: Examples  # its schema has the period
+    sequences: Sequences  # of the same groups
     change_limits: ChangeLimits
     fingerprints: Fingerprints
 
@@ -114,7 +132,9 @@ def read_training(data: Source, schema: Schema | Path | str | None, limit: int) 
     fingerprints = fingerprint(table)
     tracks = resample(table, schema, change_limits)
     del table
-    return TrainingData(tracks.training_examples(limit), change_limits, fingerprints)
+    examples = tracks.training_examples(limit)
+    sequences = tracks.sequences(examples.groups.unique(), limit)
+    return TrainingData(examples, sequences, change_limits, fingerprints)
 
 
 def read_test(data: Source, schema: Schema, names: Sequence[str]) -> TrackTable:
@@ -139,9 +159,7 @@ def resample(table: TrackTable, schema: Schema, change_limits: ChangeLimits) -> 
         tape += _new_steps(served, table, schema).tobytes()
         if len(tape) > MAX_BYTES:
             if keys is None:
-                # By the whole table's rows, so that late tracks have the same chance as early ones.
-                labels = torch.from_numpy(table.label + 1)  # having none counts as a label
-                keys = thinning_order(labels, torch.from_numpy(table.group + 1))
+                keys = _keys_of_pieces(table, schema)
             tape = bytearray(_halve(np.frombuffer(tape, kind), keys, schema.window).data)
     tracks = Tracks(schema, tuple(table.labels), np.frombuffer(tape, kind))
 
@@ -176,6 +194,11 @@ class _Served(NamedTuple):
         """How many steps each but the first lies after the one before; -1 where it opens a run."""
         same_run = (np.diff(self.track) == 0) & (np.diff(self.origin) == 0)
         return np.where(same_run, np.diff(self.step), -1)
+
+    def elapsed(self, period: float) -> Floats:
+        """Likewise in steps of time, across gaps too; infinite where it opens a track."""
+        elapsed = np.diff(self.origin) / period + np.diff(self.step)
+        return np.where(np.diff(self.track) == 0, elapsed, np.inf)
 
     def revised(self) -> "_Served":
         """One window for each step: its last, since a later row of the same time may change it."""
@@ -233,23 +256,32 @@ def _new_steps(served: _Served, table: TrackTable, schema: Schema) -> Array:
     steps = np.zeros(len(owner), step_type(schema))
     steps["values"] = values
     steps["opens_run"] = follows_a_break & (to_end == window - 1)
+    steps["elapsed"] = served.elapsed(schema.timing()[0]).repeat(counts)
     steps["row"] = np.where(to_end == 0, row, -1)
     steps["label"] = np.where(to_end == 0, table.label[row], label_before)
     steps["group"] = table.group[row]
     return steps
 
 
+def _keys_of_pieces(table: TrackTable, schema: Schema) -> torch.Tensor:
+    """By the whole table's rows, so that late tracks have the same chance as early ones."""
+    labels = torch.from_numpy(table.label + 1)  # having none counts as a label
+    seconds = PIECE_WINDOWS * schema.window * schema.timing()[0]
+    pieces = np.nan_to_num(table.times // seconds) + table.track * 7919.0  # any large step will do
+    return thinning_order(labels, torch.from_numpy(table.group + 1), torch.from_numpy(pieces))
+
+
 def _halve(steps: Array, keys: torch.Tensor, window: int) -> Array:
-    """Keep the windows whose rows have the lowest keys, in half of `MAX_BYTES`."""
+    """Keep the half of the windows whose rows have the lowest keys."""
     span = window + HORIZON
-    limit = MAX_BYTES // 2 // (span * steps.itemsize)
     all_ends = np.flatnonzero(steps["row"] >= 0)
-    ends = _thin_ends(steps, all_ends, limit, keys[steps["row"][all_ends]])
+    ends = _thin_ends(steps, all_ends, len(all_ends) // 2, keys[steps["row"][all_ends]])
     needed = np.zeros(len(steps) + HORIZON, bool)
     for offset in range(span):
         needed[ends + HORIZON - offset] = True
     needed[-span:] = True  # the windows to come begin with these
     kept = np.flatnonzero(needed[:-HORIZON])
+    steps["elapsed"][all_ends[1:][~np.isin(all_ends[:-1], ends)]] = np.inf
     thinned = steps[kept]
     thinned["opens_run"][np.diff(kept, prepend=-2) > 1] = True
     thinned["row"][~np.isin(kept, ends)] = -1

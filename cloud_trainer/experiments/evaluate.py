@@ -2,27 +2,30 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 from msgspec.structs import asdict
 
+from cloud_trainer.data.dataset import HORIZON
 from cloud_trainer.data.overlap import warn_of_overlap
 from cloud_trainer.data.tracks import Source, Tracks, read_test, resample
 from cloud_trainer.fitting.run_folder import load_fingerprints, run_folder
 from cloud_trainer.look_ahead.scores import AheadScores, score_look_ahead
-from cloud_trainer.metrics import Scores, score
+from cloud_trainer.metrics import Scores, changes_per_100, score
 from edge_runtime.answers import Answers, Status
 from edge_runtime.bundle import Bundle, read_bundle
 from edge_runtime.bundle.manifest import LOOK_AHEAD
 from edge_runtime.errors import DataError
 from edge_runtime.model import Model
 from edge_runtime.offline import recognize_table
+from edge_runtime.tracking.batches import time_order
 
 
 class Evaluation(Scores, frozen=True):
     """`windows` counts the answers that were scored."""
 
     unfamiliar: float  # their share
+    changes: float  # of the answer, in 100 along a track
+    true_changes: float
     look_ahead: AheadScores | None
 
 
@@ -48,32 +51,37 @@ def evaluate(bundle: Bundle | Path | str, data: Source) -> Evaluation:
         warn_of_overlap(trained_on, table)
     tracks = resample(table, manifest.schema, manifest.change_limits)
     with Model(bundle) as model:
-        answers = recognize_table(model, table)
+        ahead = HORIZON if LOOK_AHEAD in manifest.models else 0
+        answers = recognize_table(model, table, ahead=ahead)
         look_ahead = _score_look_ahead(model, tracks, answers)
 
-    rows = np.flatnonzero(answers.answered & (table.label >= 0))
+    order = time_order(table)
+    rows = order[(answers.answered & (table.label >= 0))[order]]
     if not len(rows):
         raise DataError("no labelled row got an answer: the values are too large to compute with")
     answers = answers[rows]
-    scores = score(
-        torch.from_numpy(answers.probabilities),
-        torch.from_numpy(answers.plausible),
-        torch.from_numpy(table.label[rows]).long(),
-        torch.from_numpy(table.group[rows]),
-        manifest.labels,
+    probabilities = torch.from_numpy(answers.probabilities)
+    plausible = torch.from_numpy(answers.plausible)
+    labels = torch.from_numpy(table.label[rows]).long()
+    groups = torch.from_numpy(table.group[rows])
+    track = torch.from_numpy(table.track[rows])
+    return Evaluation(
+        **asdict(score(probabilities, plausible, labels, groups, manifest.labels, manifest.prior)),
+        unfamiliar=float((answers.status == Status.UNFAMILIAR).mean()),
+        changes=changes_per_100(probabilities.argmax(1), track),
+        true_changes=changes_per_100(labels, track),
+        look_ahead=look_ahead,
     )
-    unfamiliar = float((answers.status == Status.UNFAMILIAR).mean())
-    return Evaluation(**asdict(scores), unfamiliar=unfamiliar, look_ahead=look_ahead)
 
 
 def _score_look_ahead(model: Model, tracks: Tracks, answers: Answers) -> AheadScores | None:
-    if LOOK_AHEAD not in model.manifest.models:
+    if answers.ahead is None:
         return None
     examples = tracks.test_examples()
     examples = examples[examples.has_future()]
     if not len(examples):
         return None
-    present = answers.probabilities[tracks.steps["row"][examples.positions.numpy()]]
-    outputs = model.run(LOOK_AHEAD, {"windows": examples.windows.numpy()})
-    predictions = (present, outputs["ahead"], outputs["forecast"])
+    rows = tracks.steps["row"][examples.positions.numpy()]
+    forecast = model.run(LOOK_AHEAD, {"windows": examples.windows.numpy()})["forecast"]
+    predictions = (answers.probabilities[rows], answers.ahead[rows], forecast)
     return score_look_ahead(examples, *map(torch.from_numpy, predictions))

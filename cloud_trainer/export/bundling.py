@@ -11,11 +11,14 @@ from cloud_trainer.data.features import Columns, robust_scale, safe_std
 from cloud_trainer.export.graphs import to_onnx
 from cloud_trainer.fitting.sampling import sample_within
 from cloud_trainer.generator.student import Generator
+from cloud_trainer.memory.averages import averages_of
+from cloud_trainer.memory.network import ShippedMemory
 from edge_runtime.bundle import Bundle, Reference
 from edge_runtime.bundle.bundle import tensors_of
 from edge_runtime.bundle.manifest import (
     GENERATOR,
     LOOK_AHEAD,
+    MEMORY,
     RECOGNIZER,
     Manifest,
     ModelSpec,
@@ -25,10 +28,12 @@ from edge_runtime.errors import TrainingError
 from edge_runtime.model import Model
 
 PROBABILITY = Tolerance(absolute=(2e-3,))
+EVIDENCE = Tolerance(absolute=(1e-2,))  # of a log-probability
 NOVELTY = Tolerance(absolute=(2e-3,), relative=2e-3)
 VALUE_TOLERANCE = 2e-3  # of a feature's standard deviation
 
 CANDIDATES = 256
+TRACK_WINDOWS = 8  # of those in a row count as one track
 REFERENCE_ROWS = 32
 TRIALS = 24
 PERTURBATION = 2e-5  # of each weight: over a hundred times float32's rounding
@@ -45,15 +50,16 @@ def make_bundle(manifest: Manifest, modules: dict[str, nn.Module], examples: Exa
     values = Tolerance(absolute=tuple(absolute.tolist()), relative=1e-3)
     tolerances = {
         RECOGNIZER: {"probabilities": PROBABILITY, "novelty": NOVELTY},
+        MEMORY: {"evidence": EVIDENCE, "novelty": NOVELTY},
         GENERATOR: {"windows": values},
-        LOOK_AHEAD: {"ahead": PROBABILITY, "forecast": values},
+        LOOK_AHEAD: {"ahead": PROBABILITY, "forecast": values, "transitions": PROBABILITY},
     }
     models = {}
     references = {}
     specs = {}
     for name, trained in modules.items():
         module = copy.deepcopy(trained).cpu().requires_grad_(False)
-        inputs = _candidates(module, examples)
+        inputs = _candidates(module, examples, manifest)
         models[name] = to_onnx(module, inputs, list(tolerances[name]))
         references[name] = _steady_reference(module, inputs, tolerances[name])
         specs[name] = ModelSpec(
@@ -71,8 +77,13 @@ def typical_values(examples: Examples) -> tuple[float, ...]:
     return tuple(Columns(examples.schema).typical(examples.windows[:, -1]).tolist())
 
 
-def _candidates(module: nn.Module, examples: Examples) -> dict[str, Tensor]:
+def _candidates(module: nn.Module, examples: Examples, manifest: Manifest) -> dict[str, Tensor]:
     """Synthetic inputs for a model."""
+    if isinstance(module, ShippedMemory) and manifest.memory:
+        windows = _random_walks(examples)
+        elapsed = torch.where(torch.arange(CANDIDATES) % TRACK_WINDOWS == 0, torch.inf, 1.0)
+        averages = averages_of(windows, elapsed, examples.schema, manifest.memory.averaging)
+        return {"windows": windows, "averages": averages}
     if not isinstance(module, Generator):
         return {"windows": _random_walks(examples)}
     labels = torch.arange(CANDIDATES, dtype=torch.int32) % len(examples.names)

@@ -1,14 +1,14 @@
-"""The forecaster, and the two ways from it to later intentions."""
+"""The forecaster, and the way from an answer to later intentions."""
 
 import torch
 from torch import Tensor, nn
 
-from cloud_trainer.data.dataset import HORIZON, Examples
+from cloud_trainer.data.dataset import HORIZON, Directions, Examples
 from cloud_trainer.data.features import Columns, robust_scale
 from cloud_trainer.fitting.sampling import in_chunks
 from cloud_trainer.recognizer.bigru import BiGruAttention
 from cloud_trainer.recognizer.layers import Dense
-from cloud_trainer.recognizer.network import Recognizer
+from cloud_trainer.recognizer.network import ShippedRecognizer
 from cloud_trainer.recognizer.signals import Encoder, StepInputs
 
 HISTORY = 12  # the latest steps that a forecast reads; each one lengthens the unrolled graph
@@ -19,7 +19,9 @@ class Forecaster(nn.Module):
 
     def __init__(self, examples: Examples, width: int) -> None:
         super().__init__()
-        self.encoder = Encoder(examples.schema)
+        # It must see which way a turn goes, to say where it leads.
+        any_side = Directions(handed=tuple(examples.schema.features))
+        self.encoder = Encoder(examples.schema, examples.directions | any_side)
         self.columns = Columns(examples.schema)
         sample = self.encoder(examples.windows[:, -HISTORY:])
         self.step_inputs = StepInputs(sample)
@@ -54,56 +56,59 @@ class Forecaster(nn.Module):
         return self.columns.join(self.columns.continuous(windows[:, -1:]) + movements, held)
 
 
-class DirectHead(nn.Module):
-    """Later intentions from the present one, by learnt transitions and the forecaster's state."""
+class Transitions(nn.Module):
+    """The chance of each later intention given the present one, by the forecaster's state."""
 
-    def __init__(self, state: int, labels: int) -> None:
+    def __init__(self, state: int, counts: Tensor) -> None:
+        """`counts`, [HORIZON, now, later], are the rates to start from."""
         super().__init__()
-        self.transitions = nn.Parameter(5 * torch.eye(labels).repeat(HORIZON, 1, 1))
-        self.correction = Dense(state, HORIZON * labels, gain=0.0)
+        labels = counts.shape[-1]
+        self.usual = nn.Parameter(counts.log().log_softmax(-1))
+        self.is_change = nn.Buffer(1 - torch.eye(labels))
+        self.signs = Dense(state, HORIZON * 2 * labels, gain=0.0)  # of leaving, and of arriving
 
-    def forward(self, present: Tensor, state: Tensor) -> Tensor:
-        """Logits of [batch, labels], and a state of [width, batch], to [batch, HORIZON, labels]."""
-        transitions = self.transitions.softmax(-1).transpose(0, 1)  # [now, HORIZON, later]
-        carried = present.softmax(1) @ transitions.flatten(1)  # [batch, HORIZON * labels]
-        logits: Tensor = carried.clamp(min=1e-9).log() + self.correction(state).T
-        return torch.unflatten(logits, 1, (HORIZON, -1))
+    def forward(self, state: Tensor) -> Tensor:
+        """[width, batch] to logits, [batch, HORIZON, now, later]."""
+        signs = self.signs(state).T.unflatten(1, (HORIZON, 2, -1))
+        leaving = signs[:, :, 0, :, None]
+        arriving = signs[:, :, 1, None, :]
+        logits: Tensor = self.usual + self.is_change * (leaving + arriving)
+        return logits
 
 
-class LookAhead(nn.Module):
-    """The graph that ships. With no head, it recognizes the windows that end in the forecast."""
+class Outlook(nn.Module):
+    """What follows a window, whatever its label is taken to be."""
 
-    def __init__(
-        self, recognizer: Recognizer, forecaster: Forecaster, head: DirectHead | None
-    ) -> None:
+    def __init__(self, forecaster: Forecaster, transitions: Transitions) -> None:
+        super().__init__()
+        self.forecaster = forecaster
+        self.transitions = transitions
+
+    def forward(self, windows: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From the `present` probabilities: those ahead, the forecast, and the transitions."""
+        movements, state = self.forecaster(windows)
+        transitions = self.transitions(state).softmax(-1)
+        ahead = (present[:, None, :, None] * transitions).sum(2)
+        return ahead, self.forecaster.steps_after(windows, movements), transitions
+
+    def predict(self, windows: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """[n, HORIZON, labels] and [n, HORIZON, features], on the CPU."""
+
+        def side_by_side(*inputs: Tensor) -> Tensor:
+            return torch.cat(self(*inputs)[:2], -1)
+
+        both = in_chunks(side_by_side, self.forecaster.unit.device, windows, present)
+        return both[..., : present.shape[1]], both[..., present.shape[1] :]
+
+
+class ShippedLookAhead(nn.Module):
+    """The graph that ships. Its `ahead` goes on from the window's own answer."""
+
+    def __init__(self, recognizer: ShippedRecognizer, outlook: Outlook) -> None:
         super().__init__()
         self.recognizer = recognizer
-        self.forecaster = forecaster
-        self.head = head
-        self.temperature = 1.0
+        self.outlook = outlook
 
-    def forward(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        logits, forecast = self.logits_and_forecast(windows)
-        return (logits / self.temperature).softmax(-1), forecast
-
-    def predict(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        """`logits_and_forecast`, on the CPU."""
-
-        def side_by_side(chunk: Tensor) -> Tensor:
-            return torch.cat(self.logits_and_forecast(chunk), -1)
-
-        both = in_chunks(side_by_side, self.forecaster.unit.device, windows)
-        features = windows.shape[-1]
-        return both[..., :-features], both[..., -features:]
-
-    def logits_and_forecast(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, HORIZON, labels] and [batch, HORIZON, features]."""
-        movements, state = self.forecaster(windows)
-        forecast = self.forecaster.steps_after(windows, movements)
-        if self.head:
-            return self.head(self.recognizer(windows), state), forecast
-        steps = windows.shape[1]
-        track = torch.cat([windows, forecast], 1)
-        shifted = [track[:, ahead : ahead + steps] for ahead in range(1, HORIZON + 1)]
-        later = torch.stack(shifted, 1).flatten(0, 1)  # [batch * HORIZON, steps, features]
-        return self.recognizer(later).unflatten(0, (-1, HORIZON)), forecast
+    def forward(self, windows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        outputs: tuple[Tensor, Tensor, Tensor] = self.outlook(windows, self.recognizer(windows)[0])
+        return outputs

@@ -4,7 +4,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from cloud_trainer.data.dataset import Examples
+from cloud_trainer.data.dataset import Examples, effective_count
 from cloud_trainer.pseudo_labels.members import Committee, LogProbs, new_members
 from cloud_trainer.recognizer.network import Recognizer
 from cloud_trainer.settings import CommitteeSettings
@@ -27,7 +27,7 @@ Weights = dict[str, float]
 def fit_committee(
     examples: Examples, recognizer: Recognizer, settings: CommitteeSettings, seed: int
 ) -> Committee:
-    """`recognizer` has been trained on `examples` already, as a candidate for shipping."""
+    """`recognizer` has been trained on `examples` already."""
     members = new_members(settings, seed)
     fitted = {name: member.fit(examples).predict_proba for name, member in members.items()}
     return fitted | {RECOGNIZER: recognizer.predict_proba}
@@ -43,7 +43,7 @@ def weigh_members(log_probs: LogProbs, examples: Examples) -> Weights:
     stacked = torch.stack(list(log_probs.values()), -1).double()  # [n, labels, members]
     prior = stacked.new_tensor([PRIOR_WEIGHTS[name] for name in log_probs])
     shares = examples.weights().double()
-    effective_groups = 1 / examples.groups.bincount(shares).square().sum()
+    effective_groups = effective_count(examples.groups, shares)
 
     def loss_and_gradient(values: Floats) -> tuple[float, Floats]:
         weights = torch.tensor(values, requires_grad=True)

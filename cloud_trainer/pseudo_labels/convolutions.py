@@ -26,7 +26,7 @@ class RandomConvolutions:
 
     def fit(self, examples: Examples) -> "RandomConvolutions":
         examples = sample_within(examples.subsample(self.max_windows))
-        self.encoder = Encoder(examples.schema)
+        self.encoder = Encoder(examples.schema, examples.directions)
         levels = self.encoder(examples.windows).levels.mT
         steps, _, channels = levels.shape
         self.mean = levels.mean((0, 1))[:, None]

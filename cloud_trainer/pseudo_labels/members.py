@@ -42,7 +42,8 @@ class OnSummaries:
 
     def fit(self, examples: Examples) -> "OnSummaries":
         examples = examples.subsample(self.max_windows)
-        self.encoder = Encoder(examples.schema)
+        self.encoder = Encoder(examples.schema, examples.directions)
+        self.labels = len(examples.names)
         x = self._summarise(examples.windows).numpy()
         labels = examples.labels.numpy()
         weights = examples.weights().numpy() * len(examples)
@@ -56,8 +57,7 @@ class OnSummaries:
 
     def predict_proba(self, windows: Tensor) -> Tensor:
         def predict(part: Tensor) -> Tensor:
-            x = self._summarise(part).numpy()
-            return torch.from_numpy(self.classifier.predict_proba(x)).float()
+            return probabilities_of(self.classifier, self._summarise(part), self.labels)
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             return torch.cat(list(pool.map(predict, windows.split(ROWS_PER_THREAD))))
@@ -67,6 +67,16 @@ class OnSummaries:
         return in_chunks(
             lambda part: self.encoder(part).summary(self.without).T, windows.device, windows
         )
+
+
+def probabilities_of(classifier: Any, x: Tensor, labels: int) -> Tensor:
+    """[n, labels], with 0 for any label that the classifier never saw."""
+    probabilities = torch.zeros(len(x), labels)
+    seen = torch.from_numpy(classifier.classes_)
+    probabilities[:, seen] = torch.from_numpy(classifier.predict_proba(x.numpy()))[
+        :, : len(seen)
+    ].float()
+    return probabilities
 
 
 def new_members(settings: CommitteeSettings, seed: int) -> dict[str, Member]:

@@ -25,7 +25,8 @@ class WeightedNaiveBayes:
         self.places = (0.7 * ranks[:, None] + 0.3 * by_value) * (BINS - 1)
 
         bins = self._bins(x, np.arange(x.shape[1]))
-        truth = np.eye(labels.max() + 1, dtype=np.float32)[labels]
+        self.classes_ = np.unique(labels)
+        truth = (labels[:, None] == self.classes_).astype(np.float32)
         mass = truth * (weights * len(x) / weights.sum()).astype(np.float32)[:, None]  # [n, labels]
         self.counts = np.tensordot(mass, bins, (0, 0)) + PRIOR_WINDOWS * bins.mean(0) + 1e-4
 

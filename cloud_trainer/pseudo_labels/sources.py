@@ -13,9 +13,8 @@ from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import rows_within, sampler
 from edge_runtime.schema import Schema
 
-MAX_VALUES = 80_000_000  # in one set of windows, which bounds the memory that long ones take
+MAX_VALUES = 25_000_000  # in one set of windows, which bounds the memory that long ones take
 MAX_JITTERED_VALUES = 2**22  # at once
-FOLD_SHARE = 0.2  # of the windows, for a fold's recognizer
 SHIFT = 0.25  # of a feature's spread
 STRETCH = 0.3  # of the logarithm of its changes
 NOISE = 0.3  # of its typical change
@@ -53,11 +52,9 @@ WindowSource = Jittered | Generated
 
 
 def synthetic_windows(run: Run, source: WindowSource, real: Examples, count: int) -> Tensor:
-    """`count` windows, or as many as memory allows. A fold gets a share of that."""
+    """`count` windows, or as many as memory allows."""
     run.reseed("synthetic")
     count = min(count, rows_within(MAX_VALUES, real.windows.shape[1:]))
-    if run.fold:
-        count = int(FOLD_SHARE * count)
     return source.draw(real, max(4, count))
 
 

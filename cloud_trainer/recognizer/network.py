@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
+from cloud_trainer.data.dataset import Directions
 from cloud_trainer.fitting.sampling import in_chunks
 from cloud_trainer.recognizer.bigru import BiGruAttention
+from cloud_trainer.recognizer.calibration import Scaling
 from cloud_trainer.recognizer.layers import Dense, GraphAttention, TemporalBlock
 from cloud_trainer.recognizer.signals import Encoder, Signals, StepInputs, pool, segment_means
 from cloud_trainer.recognizer.thresholds import Thresholds
@@ -40,9 +42,11 @@ class Recognizer(nn.Module):
     To train it, `initialise` it first.
     """
 
-    def __init__(self, schema: Schema, labels: int, settings: RecognizerSettings) -> None:
+    def __init__(
+        self, schema: Schema, directions: Directions, labels: int, settings: RecognizerSettings
+    ) -> None:
         super().__init__()
-        self.encoder = Encoder(schema)
+        self.encoder = Encoder(schema, directions)
         blank = torch.zeros(1, schema.window, len(schema.features))
         self.step_inputs = StepInputs(self.encoder(blank))
         self.sequence: BiGruAttention | TemporalBlocks
@@ -96,14 +100,20 @@ class Recognizer(nn.Module):
 class ShippedRecognizer(nn.Module):
     """The graph that ships: calibrated probabilities, and the novelty of the window."""
 
-    def __init__(self, network: Recognizer, temperature: float, novelty: nn.Module) -> None:
+    def __init__(self, network: Recognizer, scaling: Scaling, novelty: nn.Module) -> None:
         super().__init__()
         self.network = network
-        self.temperature = temperature
+        self.temperature = scaling.temperature
+        self.bias = nn.Buffer(scaling.bias[:, None])
         self.novelty = novelty
 
     def forward(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         signals = self.network.encoder(windows)
-        logits = self.network.logits(signals) / self.temperature
-        powers = (logits - logits.amax(0)).exp()  # ONNX Runtime's own softmax would transpose twice
-        return (powers / powers.sum(0)).T, self.novelty(signals)
+        logits = self.network.logits(signals) / self.temperature + self.bias
+        return softmax_first(logits).T, self.novelty(signals)
+
+
+def softmax_first(logits: Tensor) -> Tensor:
+    """`logits.softmax(0)`, for which ONNX Runtime would transpose twice."""
+    powers = (logits - logits.amax(0)).exp()
+    return powers / powers.sum(0)

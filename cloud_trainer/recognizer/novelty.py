@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from cloud_trainer.data.dataset import Examples
+from cloud_trainer.data.dataset import Directions, Examples
 from cloud_trainer.data.features import robust_scale, safe_std
 from cloud_trainer.data.folds import Fold
 from cloud_trainer.fitting.sampling import in_chunks, sample_within
@@ -22,9 +22,9 @@ MIN_LIMITS = (1.0, 1.05)
 class Novelty(nn.Module):
     """Two tests: the distance to the nearest label finds odd combinations, a range wrong units."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, directions: Directions) -> None:
         super().__init__()
-        self.encoder = Encoder(schema)
+        self.encoder = Encoder(schema, directions)
         self.ranged = max(1, self.encoder.columns.numbers)  # the leading traits, which have a range
         self.limits = nn.Buffer(torch.ones(2, 1))
 
@@ -84,12 +84,13 @@ class Novelty(nn.Module):
 
 def fit_novelty(examples: Examples, folds: Sequence[Fold]) -> Novelty:
     """The limits come from groups that the tests were not fitted on."""
-    by_fold = [
-        Novelty(examples.schema).fit(fold.training()).score(fold.held_out().windows)
-        for fold in folds
-    ]
+
+    def fitted_on(training: Examples) -> Novelty:
+        return Novelty(examples.schema, examples.directions).fit(training)
+
+    by_fold = [fitted_on(fold.training()).score(fold.held_out().windows) for fold in folds]
     scores = torch.cat(by_fold)
     limits = scores.kthvalue(conformal_rank(len(scores), 1 - FALSE_ALARMS), dim=0).values
-    novelty = Novelty(examples.schema).fit(examples)
+    novelty = fitted_on(examples)
     novelty.limits.copy_(limits.maximum(torch.tensor(MIN_LIMITS))[:, None])
     return novelty

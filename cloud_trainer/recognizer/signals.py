@@ -5,21 +5,23 @@ dozen numbers, so only along the batch are there runs long enough for a CPU's ve
 every layer is one large product.
 """
 
-from itertools import combinations
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from cloud_trainer.data.dataset import Directions
 from cloud_trainer.data.features import Columns, robust_scale, safe_std, wrap
+from edge_runtime.features import Angle
 from edge_runtime.schema import Schema
 
 SEGMENTS = 16  # in the profile, which is each measure's course over the window
+STRAIGHT = 1e-3  # degrees; a smaller turn may be rounding
 LONGEST_SUM = 128  # ONNX Runtime adds up a longer one in an order that depends on the batch size
 
 
 class Signals(NamedTuple):
-    """The "measures" are the numbers, and the separation of each two angles."""
+    """The "measures" are the numbers, and the separations of angles that count."""
 
     levels: Tensor  # measures, the angles' sines and cosines, and the categories' one-hots
     changes: Tensor  # of numbers and angles, from each step to the next
@@ -31,14 +33,26 @@ class Signals(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """Raw windows, [batch, steps, features], to `Signals`. It learns nothing."""
+    """Raw windows, [batch, steps, features], to `Signals`. It learns nothing.
 
-    def __init__(self, schema: Schema) -> None:
+    An angle that is not `absolute` is measured from the window's last step. One that is not
+    `handed` is mirrored wherever the window turns left.
+    """
+
+    def __init__(self, schema: Schema, directions: Directions) -> None:
         super().__init__()
         self.columns = Columns(schema, axis=-2)
-        pairs = list(combinations(range(self.columns.angles), 2))
-        self.first = nn.Buffer(torch.tensor([first for first, _ in pairs], dtype=torch.long))
-        self.second = nn.Buffer(torch.tensor([second for _, second in pairs], dtype=torch.long))
+        names = [name for name, kind in schema.features.items() if isinstance(kind, Angle)]
+        pairs = [list(map(names.index, pair)) for pair in directions.separations]
+        first, second = torch.tensor(pairs, dtype=torch.long).reshape(-1, 2).T
+        self.first = nn.Buffer(first.clone())
+        self.second = nn.Buffer(second.clone())
+        is_relative = [name not in directions.absolute for name in names]
+        is_mirrored = [name not in directions.handed for name in names]
+        self.has_relative = any(is_relative)
+        self.has_mirrored = any(is_mirrored) and schema.window > 1
+        self.relative = nn.Buffer(torch.tensor(is_relative).float()[:, None])
+        self.mirrored = nn.Buffer(torch.tensor(is_mirrored).float()[:, None])
         self.segments = nn.Buffer(segment_means(schema.window, SEGMENTS))
 
     def forward(self, windows: Tensor) -> Signals:
@@ -48,8 +62,15 @@ class Encoder(nn.Module):
         numbers, angles = columns.by_kind(continuous)
         separations = wrap(angles.index_select(1, self.first) - angles.index_select(1, self.second))
         measures = columns.cat(numbers, separations.abs())
-        levels = columns.embed(measures, angles, raw)
         changes = columns.changes(continuous)
+        if self.has_relative:
+            angles = angles - self.relative * angles[-1]
+        if self.has_mirrored:
+            number_changes, turns = columns.by_kind(changes)
+            side = 1 - 2 * self.mirrored * (sum_first(turns) < -STRAIGHT).to(turns.dtype)
+            angles = angles * side
+            changes = columns.cat(number_changes, turns * side)
+        levels = columns.embed(measures, angles, raw)
 
         means = mean_over_steps(levels)
         first_direction = measures.shape[1]

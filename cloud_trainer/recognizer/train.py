@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cloud_trainer.data.dataset import Examples
+from cloud_trainer.data.dataset import Directions, Examples
 from cloud_trainer.data.features import Columns
 from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
@@ -28,6 +28,7 @@ class TrainingSet:
     """Windows, the probabilities to give them, and how often to draw each."""
 
     schema: Schema
+    directions: Directions
     windows: Tensor  # [n, steps, features]
     targets: Tensor  # [n, labels]
     weights: Tensor  # [n]; they sum to 1
@@ -35,18 +36,21 @@ class TrainingSet:
     @staticmethod
     def real(examples: Examples) -> "TrainingSet":
         targets = F.one_hot(examples.labels, len(examples.names)).float()
-        return TrainingSet(examples.schema, examples.windows, targets, examples.weights())
+        return TrainingSet(
+            examples.schema, examples.directions, examples.windows, targets, examples.weights()
+        )
 
     @staticmethod
-    def synthetic(schema: Schema, windows: Tensor, targets: Tensor) -> "TrainingSet":
+    def synthetic(like: Examples, windows: Tensor, targets: Tensor) -> "TrainingSet":
         """Close calls are drawn more often: most windows are clear cases, which teach little."""
         weights = CLEAR_CASE_WEIGHT + (1 - targets.amax(1)).clamp(min=0).sqrt()
-        return TrainingSet(schema, windows, targets, weights / weights.sum())
+        return TrainingSet(like.schema, like.directions, windows, targets, weights / weights.sum())
 
     def with_real(self, examples: Examples) -> "TrainingSet":
         real = TrainingSet.real(examples)
         return TrainingSet(
             self.schema,
+            self.directions,
             torch.cat([self.windows, real.windows]),
             torch.cat([self.targets, real.targets]),
             torch.cat([(1 - REAL_SHARE) * self.weights, REAL_SHARE * real.weights]),
@@ -60,7 +64,7 @@ def train_recognizer(
     shape = (data.schema.window, Columns(data.schema).channels)
     sample_size = min(INITIAL_SAMPLE, rows_within(SAMPLE_VALUES, shape))
     sample = sampler(data.weights, sample_size)().unique()
-    recognizer = Recognizer(data.schema, data.targets.shape[1], settings)
+    recognizer = Recognizer(data.schema, data.directions, data.targets.shape[1], settings)
     recognizer.initialise(data.windows[sample], data.targets[sample].argmax(1))
     recognizer.to(run.device)
     windows = data.windows.to(run.device)

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 
-import torch
 from msgspec import Struct
 from torch import Tensor
 
-from cloud_trainer.cross_validation import CommitteeValidation, Selection
+from cloud_trainer.cross_validation import CommitteeValidation
+from cloud_trainer.data.dataset import Directions
 from cloud_trainer.data.folds import Fold
+from cloud_trainer.data.sequences import Sequences
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.generator.fidelity import MAX_WINDOWS, Fidelity, measure_fidelity
 from cloud_trainer.generator.memorisation import Memorisation
 from cloud_trainer.generator.train import TrainedGenerator
-from cloud_trainer.look_ahead.train import LookAheadQuality, TrainedLookAhead
-from cloud_trainer.metrics import Scores, balanced_accuracy, score
-from cloud_trainer.pseudo_labels.committee import combine
-from cloud_trainer.recognizer.calibration import Calibration
-from edge_runtime.answers import plausible
+from cloud_trainer.look_ahead.scores import AheadScores
+from cloud_trainer.look_ahead.train import TrainedLookAhead
+from cloud_trainer.memory.train import TrainedMemory
+from cloud_trainer.metrics import Scores, balanced_accuracy, changes_per_100, score
+from cloud_trainer.recognizer.calibration import Calibration, Validated, equal_prior
 
 
 class MemberQuality(Struct, frozen=True):
@@ -25,14 +26,22 @@ class MemberQuality(Struct, frozen=True):
 
 
 class RecognizerQuality(Struct, frozen=True):
-    """All out of fold."""
+    """Of whole windows, each on its own. All out of fold."""
 
     trained_on: str
-    candidates: dict[str, float]  # balanced accuracy
+    directions: Directions
     committee: dict[str, MemberQuality]
     committee_balanced_accuracy: float
     temperature: float
     scores: Scores
+
+
+class MemoryQuality(Struct, frozen=True):
+    """Of the answers that tracks get. All out of fold."""
+
+    scores: Scores
+    changes: float  # of the answer, in 100
+    true_changes: float
 
 
 class GeneratorQuality(Struct, frozen=True):
@@ -44,9 +53,10 @@ class GeneratorQuality(Struct, frozen=True):
 class Quality(Struct, frozen=True):
     groups: int
     folds: int
+    memory: MemoryQuality | None  # None where it was not trained, as for the last two
     recognizer: RecognizerQuality
-    generator: GeneratorQuality | None  # None where it was not trained
-    look_ahead: LookAheadQuality | None
+    generator: GeneratorQuality | None
+    look_ahead: AheadScores | None
 
 
 def measure_quality(
@@ -54,8 +64,8 @@ def measure_quality(
     folds: Sequence[Fold],
     generator: TrainedGenerator | None,
     committee: CommitteeValidation,
-    selection: Selection,
     calibration: Calibration,
+    memory: TrainedMemory | None,
     look_ahead: TrainedLookAhead | None,
 ) -> Quality:
     examples = folds[0].examples
@@ -63,26 +73,41 @@ def measure_quality(
     def rate(predictions: Tensor) -> float:
         return balanced_accuracy(predictions.argmax(1), examples.labels)
 
-    probabilities = (selection.candidates[selection.chosen] / calibration.temperature).softmax(1)
-    sets = torch.from_numpy(plausible(probabilities.numpy(), calibration.sets.threshold))
     recognizer = RecognizerQuality(
-        trained_on=selection.chosen,
-        candidates={name: rate(log_probs) for name, log_probs in selection.candidates.items()},
+        trained_on=f"real and {committee.source.adjective} windows",
+        directions=examples.directions,
         committee={
             name: MemberQuality(committee.weights[name], rate(log_probs))
             for name, log_probs in committee.log_probs.items()
         },
-        committee_balanced_accuracy=rate(combine(committee.log_probs, committee.weights)),
-        temperature=calibration.temperature,
-        scores=score(probabilities, sets, examples.labels, examples.groups, examples.names),
+        committee_balanced_accuracy=rate(committee.probabilities),
+        temperature=calibration.scaling.temperature,
+        scores=scores_of(calibration.validated),
     )
     return Quality(
         groups=len(examples.groups.unique()),
         folds=len(folds),
+        memory=memory_quality(memory.validated) if memory else None,
         recognizer=recognizer,
         generator=_of_generator(run, generator, folds[0]) if generator else None,
-        look_ahead=look_ahead.quality if look_ahead else None,
+        look_ahead=look_ahead.scores if look_ahead else None,
     )
+
+
+def scores_of(answers: Validated) -> Scores:
+    examples = answers.examples
+    columns = (answers.probabilities, answers.plausible, examples.labels, examples.groups)
+    probabilities, plausible, labels, groups = (part[examples.labels >= 0] for part in columns)
+    prior = equal_prior(examples.names)
+    return score(probabilities, plausible, labels, groups, examples.names, prior)
+
+
+def memory_quality(answers: Validated) -> MemoryQuality:
+    assert isinstance(answers.examples, Sequences)
+    labels = answers.examples.labels
+    tracks = answers.examples.tracks()[labels >= 0]
+    changes = changes_per_100(answers.probabilities.argmax(1)[labels >= 0], tracks)
+    return MemoryQuality(scores_of(answers), changes, changes_per_100(labels[labels >= 0], tracks))
 
 
 def _of_generator(run: Run, trained: TrainedGenerator, fold: Fold) -> GeneratorQuality:

@@ -1,0 +1,138 @@
+"""The network that reads a window beside its track's averages, with the batch as last axis."""
+
+import torch
+from torch import Tensor, nn
+
+from cloud_trainer.data.dataset import Examples
+from cloud_trainer.data.features import safe_std
+from cloud_trainer.fitting.sampling import in_chunks
+from cloud_trainer.recognizer.layers import Dense
+from cloud_trainer.recognizer.network import Recognizer, softmax_first
+from cloud_trainer.recognizer.signals import Encoder, Signals
+from edge_runtime.bundle.manifest import Averaging
+from edge_runtime.signals import StepSignals
+
+MIN_PROBABILITY = 2e-3  # in evidence, so that no single window outweighs a track
+MIN_VARIANCE = 1e-4  # well above what is lost to rounding in a mean of squares
+
+
+class TrackEncoder(nn.Module):
+    """A window's summaries, and the track's over each span. It learns nothing.
+
+    Of an angle's past it sees only how straight it ran, and how the present lies to it.
+    """
+
+    def __init__(self, examples: Examples, averaging: Averaging) -> None:
+        super().__init__()
+        self.window_encoder = Encoder(examples.schema, examples.directions)
+        signals = StepSignals(examples.schema, averaging)
+        self.blocks = signals.blocks
+        self.numbers = len(signals.numbers)
+        first, second = torch.from_numpy(signals.factors[:, self.numbers :])
+        self.first = nn.Buffer(first.clone())
+        self.second = nn.Buffer(second.clone())
+
+    def forward(self, window: Signals, averages: Tensor) -> Tensor:
+        """`averages` are as the runtime gives them. Returns [features, batch]."""
+        sums = averages.flatten(1).T.unflatten(0, averages.shape[1:])  # [1 + spans, signals, batch]
+        means = sums / sums[:, self.blocks["one"]]
+        past = {name: means[1:, block] for name, block in self.blocks.items()}
+        now = {name: means[:1, block] for name, block in self.blocks.items()}
+        parts = [past["category"]]
+        if self.numbers:
+            parts += self._of_numbers(now["level"], past)
+        if past["change"].shape[1]:
+            parts += [past["size of change"], past["change"].abs()]
+        if past["sine"].shape[1]:
+            cosine = 1 - past["versine"]
+            straightness = (past["sine"].square() + cosine.square() + MIN_VARIANCE).sqrt()
+            alignment = past["sine"] * now["sine"] + cosine * (1 - now["versine"])
+            parts += [straightness, alignment]
+        filled = [part.flatten(0, 1) for part in parts if part.shape[1]]
+        return torch.cat([window.summary(without="profile"), *filled])
+
+    def table(self, windows: Tensor, averages: Tensor) -> Tensor:
+        """[n, features], for any number of rows."""
+
+        def encode(windows: Tensor, averages: Tensor) -> Tensor:
+            return self.forward(self.window_encoder(windows), averages).T
+
+        return in_chunks(encode, windows.device, windows, averages)
+
+    def _of_numbers(self, level: Tensor, past: dict[str, Tensor]) -> list[Tensor]:
+        mean = past["level"]
+        variance = past["product"][:, : self.numbers] - mean.square()
+        spread = variance.clamp(min=0).add(MIN_VARIANCE).sqrt()
+        parts = [mean, spread, level - mean, past["change"][:, : self.numbers]]
+        if len(self.first):
+            covariance = past["product"][:, self.numbers :] - self._of_pairs(mean)
+            parts.append(covariance / (self._of_pairs(spread) + 0.01))
+        return parts
+
+    def _of_pairs(self, values: Tensor) -> Tensor:
+        return values.index_select(1, self.first) * values.index_select(1, self.second)
+
+
+class MemoryNetwork(nn.Module):
+    """[features, batch] from a `TrackEncoder`, to logits. Its scales come from a sample of them."""
+
+    def __init__(self, sample: Tensor, labels: int, width: int) -> None:
+        super().__init__()
+        centre = sample.median(0).values
+        deviation = (sample - centre).abs().median(0).values
+        self.centre = nn.Buffer(centre[:, None])
+        self.gain = nn.Buffer(1 / (2 * deviation).maximum(safe_std(sample) / 20)[:, None])
+        self.first = Dense(len(centre), width)
+        self.second = Dense(width, width // 2)
+        self.classify = Dense(width // 2, labels, gain=0.3)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.logits(self.scaled(features))
+
+    def scaled(self, features: Tensor) -> Tensor:
+        """Near 1 in size, with long tails brought in as by a logarithm."""
+        standard = (features - self.centre) * self.gain
+        return 1.5 * standard.sign() * (1 + standard.abs()).log()
+
+    def logits(self, scaled: Tensor) -> Tensor:
+        logits: Tensor = self.classify(self.second(self.first(scaled).relu()).relu())
+        return logits
+
+    def predict_proba(self, table: Tensor) -> Tensor:
+        """[n, features] to [n, labels], on the CPU."""
+        return in_chunks(lambda part: self(part.T).T, self.centre.device, table).softmax(1)
+
+
+class Evidence(nn.Module):
+    """Raw windows and their averages, to the filter's evidence: [batch, 2, labels]."""
+
+    def __init__(self, recognizer: Recognizer, encoder: TrackEncoder, network: MemoryNetwork):
+        super().__init__()
+        self.recognizer = recognizer
+        self.encoder = encoder
+        self.network = network
+
+    def forward(self, windows: Tensor, averages: Tensor) -> Tensor:
+        return self.of_signals(self.recognizer.encoder(windows), averages)
+
+    def of_signals(self, window: Signals, averages: Tensor) -> Tensor:
+        logits = [self.recognizer.logits(window), self.network(self.encoder(window, averages))]
+        probabilities = torch.cat([softmax_first(part) for part in logits])  # [2 * labels, batch]
+        return torch.unflatten((probabilities + MIN_PROBABILITY).log().T, 1, (2, -1))
+
+    def predict(self, windows: Tensor, averages: Tensor) -> Tensor:
+        """For any number of rows, on the CPU."""
+        return in_chunks(self, self.network.centre.device, windows, averages)
+
+
+class ShippedMemory(nn.Module):
+    """The graph that answers tracks: the evidence, and the novelty of the window."""
+
+    def __init__(self, evidence: Evidence, novelty: nn.Module) -> None:
+        super().__init__()
+        self.evidence = evidence
+        self.novelty = novelty
+
+    def forward(self, windows: Tensor, averages: Tensor) -> tuple[Tensor, Tensor]:
+        window = self.evidence.recognizer.encoder(windows)
+        return self.evidence.of_signals(window, averages), self.novelty(window)
