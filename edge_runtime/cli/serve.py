@@ -55,7 +55,7 @@ def serve(
             "IDLE_SECONDS",
             "Forget a track that is silent for so long.",
             min=0.001,
-            show_default="300, or twice the schema's max_gap if that is more",
+            show_default="as long as its past could matter, and at least 300",
         ),
     ] = None,
     connection_seconds: Annotated[

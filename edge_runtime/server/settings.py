@@ -18,7 +18,7 @@ class Settings:
     tls: Path | None = None
     allow_plaintext: bool = False
     max_tracks: int = 250_000  # for each client
-    max_track_bytes: int = 2**29  # in all the tracks of each client
+    max_track_bytes: int = 2**30  # in all the tracks of each client
     max_streams: int = 1000  # calls at once, for each client
     max_generated: int = 1_000_000  # windows from one call
     idle_seconds: float | None = None
