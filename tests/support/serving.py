@@ -41,18 +41,18 @@ def toy_model(memory=False):
 with_and_without_memory = pytest.mark.parametrize("memory", [False, True], ids=["window", "memory"])
 
 
-def toy_with(labels=LABELS, **changes):
+def toy_with(labels=LABELS, memory=False, **changes):
     """A bundle whose schema is the default one, with these changes."""
-    return toy_bundle(msgspec.structs.replace(DEFAULT_SCHEMA, **changes), labels)
+    return toy_bundle(msgspec.structs.replace(DEFAULT_SCHEMA, **changes), labels, memory=memory)
 
 
 @contextmanager
-def served(model=None, **settings):
+def served(model=None, client_tls=None, **settings):
     """A server on a thread, and a client of it."""
     settings = Settings(listen=ANY_PORT, upkeep_seconds=0.02, **settings)
     with (
         serving(model or toy_model(), settings) as server,
-        Client(server.address, patience=20) as client,
+        Client(server.address, tls=client_tls, patience=20) as client,
     ):
         yield server, client
 
@@ -79,10 +79,11 @@ class Gate:
 
 
 @contextmanager
-def gated(window=1, **settings):
+def gated(window=1, memory=False, **settings):
     """A server whose model waits at a gate. By default every update gets an answer."""
     gate = Gate()
-    with served(Model(toy_with(window=window), hooked(gate)), **settings) as (server, client):
+    model = Model(toy_with(window=window, memory=memory), hooked(gate))
+    with served(model, **settings) as (server, client):
         client.describe()
         gate.shut()
         try:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
+from hypothesis import strategies as st
 
 from edge_runtime.answers import Status
 from edge_runtime.bundle.manifest import ChangeLimit
@@ -29,11 +30,42 @@ def schema_with(**changes):
     return msgspec.structs.replace(SCHEMA, **changes)
 
 
-def push(windower, rows):
-    """Push (id, time, speed, heading, radar) rows. Gives each one's status and window."""
+@st.composite
+def messy_rows(draw):
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    mess = draw(st.sampled_from([0, 0.05, 0.3]))
+    absent = draw(st.sampled_from([0, 0, 0.5]))
+    second_aircraft = draw(st.sampled_from([0, 0, 0.5]))
+    spacings = draw(st.sampled_from([[10], [10] * 8 + [3, 7], [1, 4, 10, 17, 31], [0, 0, 10, 13]]))
+
+    def mostly(usual, *odd):
+        return random.choice(odd).item() if random.random() < mess else usual
+
+    clocks, rows = dict.fromkeys("abc", -50.0), []
+    for name in random.choice(list("abc"), draw(st.integers(0, 120))).tolist():
+        clocks[name] += mostly(random.choice(spacings).item(), 0, -3, -25, -31, -500, 45, 46, 200)
+        time = mostly(clocks[name], clocks[name], NAN, clocks[name] + 3600, clocks[name] - 3600)
+        apart = 15.0 * (random.random() < second_aircraft)
+        speed = mostly(50 + apart + random.integers(3), NAN, -1, 0, 0, 100, math.inf)
+        # Multiples of 7 are never half a turn apart.
+        heading = 7.0 * mostly(
+            random.integers(-1, 2), NAN, -math.inf, *random.integers(-60, 110, 3)
+        )
+        radar = mostly(float(random.integers(3)), NAN, NAN, NAN, NAN, -1, 3, 0.5)
+        values = np.where(random.random(3) < absent, NAN, [speed, heading, radar])
+        rows.append((mostly(name, name, ""), time, *values.tolist()))
+    return rows
+
+
+def updates_of(rows, ended=()):
+    """From (id, time, speed, heading, radar) rows."""
     numbers = np.array([row[1:] for row in rows], float).reshape(-1, 4)
-    updates = Updates([row[0] for row in rows], numbers[:, 0], numbers[:, 1:])
-    return per_row(windower.push([("", updates)]))
+    return Updates([row[0] for row in rows], numbers[:, 0], numbers[:, 1:], ended)
+
+
+def push(windower, rows):
+    """Each row's status and window."""
+    return per_row(windower.push([("", updates_of(rows))]))
 
 
 def per_row(windowed):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edge_runtime import Answers, Tracker, Updates
 from edge_runtime.bundle import archive, bundle_path, read_bundle, write_bundle
 from edge_runtime.bundle.archive import MANIFEST, read_members, unpack, write_members
 from edge_runtime.bundle.manifest import ChangeLimit
@@ -17,7 +18,7 @@ from edge_runtime.errors import BundleError, IderdlError, OutputError
 from edge_runtime.model import Model
 from tests.support.toy import toy_bundle, toy_windows
 
-TOY = toy_bundle()
+TOY = toy_bundle(memory=True)
 
 
 @pytest.fixture
@@ -54,10 +55,9 @@ def test_a_bundle_comes_back_as_it_was_and_is_written_to_the_same_bytes(path, tm
     assert (tmp_path / "again.iderdl").read_bytes() == path.read_bytes()
 
 
-def test_identity_follows_the_models_alone():
-    assert (
-        toy_bundle(quality={"accuracy": 1}).identity == TOY.identity != toy_bundle(seed=1).identity
-    )
+def test_identity_follows_the_models_and_not_the_quality():
+    rated = toy_bundle(quality={"accuracy": 1})
+    assert rated.identity == toy_bundle().identity != toy_bundle(seed=1).identity
 
 
 def test_a_bundle_of_format_1_loads_and_passes_its_reference_check():
@@ -270,7 +270,11 @@ def test_an_edited_manifest_is_refused_or_gives_sound_answers(sound, data, value
         with Model(
             unpack(members | {MANIFEST: json.dumps(manifest).encode()}), "onnxruntime"
         ) as model:
-            answers = model.recognize(toy_windows(2), ahead=1, reasons=3)
+            whole = model.recognize(toy_windows(2), ahead=1, reasons=3)
+            updates = Updates(["a"] * 12, np.arange(12) * 5, toy_windows(2).reshape(12, -1))
+            answers = Answers.concatenate(
+                [whole, Tracker(model).update(updates, ahead=1, reasons=3)]
+            )
     except IderdlError:
         return
     assert np.isfinite(answers.probabilities).all(axis=1).tolist() == answers.answered.tolist()

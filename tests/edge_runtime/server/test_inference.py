@@ -16,7 +16,7 @@ WINDOWS = toy_windows(5)
 
 @pytest.fixture(scope="module")
 def server():
-    with served() as (server, _):
+    with served(toy_model(memory=True)) as (server, _):
         yield server
 
 
@@ -45,7 +45,7 @@ def test_tritonclient_sees_the_server_and_its_models(client):
     assert not client.is_model_ready("recognizer", "another version")
     assert client.get_server_metadata().name == "iderdl"
     metadata = client.get_model_metadata("recognizer")
-    assert list(metadata.versions) == [toy_model().bundle.identity]
+    assert list(metadata.versions) == [toy_model(memory=True).bundle.identity]
     assert [(each.name, each.datatype, list(each.shape)) for each in metadata.inputs] == [
         ("windows", "FP32", [-1, 6, 12])
     ]
@@ -55,10 +55,11 @@ def test_tritonclient_sees_the_server_and_its_models(client):
     ("model", "inputs"),
     [
         ("recognizer", {"windows": WINDOWS}),
+        ("look_ahead", {"windows": WINDOWS}),
         ("generator", {"noise": WINDOWS / 100, "label": np.arange(5, dtype=np.int32)}),
     ],
 )
-def test_tritonclient_gets_each_models_own_outputs(client, model, inputs):
+def test_tritonclient_gets_each_models_own_outputs_with_no_memory(client, model, inputs):
     result = infer(client, model, inputs, request_id="7", parameters={"ignored": True})
     assert result.get_response().id == "7"
     for name, expected in toy_model().run(model, inputs).items():

@@ -1,4 +1,3 @@
-import math
 import subprocess
 import sys
 import tracemalloc
@@ -26,6 +25,7 @@ from tests.support.tracking import (
     LIMITS,
     NAN,
     SCHEMA,
+    messy_rows,
     per_row,
     plainly,
     push,
@@ -81,33 +81,6 @@ def assert_same_results(got, expected):
     for (_, window), (status, plain) in zip(got, expected, strict=True):
         if status in ANSWERED:
             assert_same_window(window, plain)
-
-
-@st.composite
-def messy_rows(draw):
-    random = np.random.default_rng(draw(st.integers(0, 2**32)))
-    mess = draw(st.sampled_from([0, 0.05, 0.3]))
-    absent = draw(st.sampled_from([0, 0, 0.5]))
-    second_aircraft = draw(st.sampled_from([0, 0, 0.5]))
-    spacings = draw(st.sampled_from([[10], [10] * 8 + [3, 7], [1, 4, 10, 17, 31], [0, 0, 10, 13]]))
-
-    def mostly(usual, *odd):
-        return random.choice(odd).item() if random.random() < mess else usual
-
-    clocks, rows = dict.fromkeys("abc", -50.0), []
-    for name in random.choice(list("abc"), draw(st.integers(0, 120))).tolist():
-        clocks[name] += mostly(random.choice(spacings).item(), 0, -3, -25, -31, -500, 45, 46, 200)
-        time = mostly(clocks[name], clocks[name], NAN, clocks[name] + 3600, clocks[name] - 3600)
-        apart = 15.0 * (random.random() < second_aircraft)
-        speed = mostly(50 + apart + random.integers(3), NAN, -1, 0, 0, 100, math.inf)
-        # Multiples of 7 are never half a turn apart.
-        heading = 7.0 * mostly(
-            random.integers(-1, 2), NAN, -math.inf, *random.integers(-60, 110, 3)
-        )
-        radar = mostly(float(random.integers(3)), NAN, NAN, NAN, NAN, -1, 3, 0.5)
-        values = np.where(random.random(3) < absent, NAN, [speed, heading, radar])
-        rows.append((mostly(name, name, ""), time, *values.tolist()))
-    return rows
 
 
 limits = st.sampled_from([{}, LIMITS, LIMITS])
