@@ -15,9 +15,9 @@ from edge_runtime.arrays import Array
 from edge_runtime.backends.base import join
 from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, ModelSpec
 from edge_runtime.errors import DataError
-from edge_runtime.server.batcher import Runner, slices_of, window_cost
 from edge_runtime.server.clients import Clients, ClientState, Context, Refusal
 from edge_runtime.server.model_manager import LoadedModel, ModelManager
+from edge_runtime.server.runner import Runner, slices_of, window_cost
 from edge_runtime.wire.codec import FLOAT32, INT32, check_rows, pack, parse, unpack
 from edge_runtime.wire.generated import open_inference as pb
 

@@ -7,9 +7,10 @@ import msgspec
 
 from edge_runtime.answers import Answers
 from edge_runtime.arrays import spans
-from edge_runtime.server.batcher import Batcher, Runner, window_cost
+from edge_runtime.server.batcher import Batcher
 from edge_runtime.server.clients import Clients, Context
 from edge_runtime.server.model_manager import LoadedModel, ModelManager
+from edge_runtime.server.runner import Runner, window_cost
 from edge_runtime.server.settings import Settings
 from edge_runtime.server.stream import TrackStream
 from edge_runtime.server.telemetry import Metrics

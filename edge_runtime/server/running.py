@@ -18,11 +18,11 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from edge_runtime.errors import ServerError
 from edge_runtime.model import Model
-from edge_runtime.server.batcher import Runner
 from edge_runtime.server.clients import Clients
 from edge_runtime.server.model_manager import SERVICES, BundleFile, ModelManager
 from edge_runtime.server.open_inference_service import InferenceService
 from edge_runtime.server.recognition_service import RecognitionService
+from edge_runtime.server.runner import Runner
 from edge_runtime.server.settings import Settings
 from edge_runtime.server.telemetry import Metrics, log_event
 from edge_runtime.server.transport import bind

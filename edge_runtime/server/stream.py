@@ -5,16 +5,10 @@ from collections import deque
 
 import grpc
 
-from edge_runtime.server.batcher import (
-    RUNS_AT_ONCE,
-    SLICE_COST,
-    Batcher,
-    Job,
-    Queue,
-    stopping_error,
-)
+from edge_runtime.server.batcher import Batcher, Job, Queue
 from edge_runtime.server.clients import MAX_HELD_BYTES, OVERHEAD_BYTES, ClientState, Context
 from edge_runtime.server.model_manager import ModelManager
+from edge_runtime.server.runner import RUNS_AT_ONCE, SLICE_COST, stopping_error
 from edge_runtime.wire import MAX_REPLY_BYTES, MAX_UNANSWERED
 from edge_runtime.wire.codec import TooLargeError, parse
 from edge_runtime.wire.generated import recognition as pb

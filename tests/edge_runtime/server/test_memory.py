@@ -14,7 +14,7 @@ from edge_runtime.client import Client
 from edge_runtime.errors import BackendError, ServerError
 from edge_runtime.features import Angle
 from edge_runtime.schema import DEFAULT_SCHEMA
-from edge_runtime.server import batcher
+from edge_runtime.server import runner
 from edge_runtime.server.model_manager import BundleFile
 from edge_runtime.server.settings import Settings
 from edge_runtime.wire.authority import Authority
@@ -47,7 +47,7 @@ def assert_same(results, expected):
 @pytest.mark.parametrize("fails", [False, True])
 @pytest.mark.parametrize("ended", [False, True])
 def test_a_batch_that_overtakes_another_waits_to_enter_the_beliefs(monkeypatch, fails, ended):
-    monkeypatch.setattr("edge_runtime.server.batcher.usable_cores", lambda: 2)
+    monkeypatch.setattr(runner, "usable_cores", lambda: 2)
     messages = [
         step(0, CROWD),
         step(1, CROWD[:2999], ended=CROWD if ended else ()),
@@ -90,7 +90,7 @@ def test_clients_that_share_a_batch_keep_their_own_memories(tmp_path):
     model = Model(toy_with(window=1, memory=True), "onnxruntime")
     plans = [[step(100 * own + at, "abc"[: own + 1]) for at in range(9)] for own in range(3)]
     with gated(memory=True, **tls) as (server, busy, gate), ExitStack() as stack:
-        for _ in range(batcher.RUNS_AT_ONCE):
+        for _ in range(runner.RUNS_AT_ONCE):
             stack.enter_context(busy.stream()).send(step(0, CROWD))
         until(lambda: metric(server, "updates_total") == 6000)
         clients = [stack.enter_context(Client(server.address, tls=each)) for each in folders]

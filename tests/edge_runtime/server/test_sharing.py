@@ -15,7 +15,7 @@ from edge_runtime.client import Updates
 from edge_runtime.client.connection import path_of
 from edge_runtime.errors import ServerError
 from edge_runtime.model import Model
-from edge_runtime.server import batcher, clients, running
+from edge_runtime.server import batcher, clients, runner, running
 from edge_runtime.tracking.tracker import Tracker
 from edge_runtime.wire import MAX_ROWS
 from edge_runtime.wire.generated import open_inference
@@ -78,7 +78,7 @@ def test_a_middling_message_does_not_wait_for_a_full_one_either():
         gate.open()
         other.receive()
         bulk.receive()
-    last_slice = 400 - batcher.slice_rows(13)
+    last_slice = 400 - runner.slice_rows(13)
     assert sum(gate.runs[: gate.runs.index(last_slice)]) < MAX_ROWS * RUNS_A_ROW / 4
 
 
@@ -133,7 +133,7 @@ def test_abandoned_work_is_dropped(start, timeout):
         with client.stream(**EXTRAS) as later:
             assert later.exchange(FULL).answers.answered.all()
         # A message that has begun to enter its tracks is finished, for a resend.
-        finished = MAX_ROWS if start is stream_call else 2 * batcher.slice_rows(21)
+        finished = MAX_ROWS if start is stream_call else 2 * runner.slice_rows(21)
         assert sum(gate.runs) <= (MAX_ROWS + finished) * RUNS_A_ROW
 
 
@@ -163,7 +163,7 @@ def test_a_later_stream_of_a_source_cannot_overtake_an_earlier_one():
 
 def test_streams_with_other_options_do_not_break_a_batch_up():
     with gated() as (server, client, gate), ExitStack() as stack:
-        for _ in range(batcher.RUNS_AT_ONCE):
+        for _ in range(runner.RUNS_AT_ONCE):
             busy = stack.enter_context(client.stream())
             send_and_await_reading(server, busy, step(0, FULL.ids[:1000]))
         streams = [stack.enter_context(client.stream(ahead=number % 2)) for number in range(6)]
@@ -191,7 +191,7 @@ def test_slices_and_turns_change_no_answer(memory, seed, slice_cost):
 
     plans = [(options, list(messages())) for options in ({}, {}, {"ahead": 1}, EXTRAS)]
     with pytest.MonkeyPatch.context() as patch, served(model) as (_, client), ExitStack() as stack:
-        patch.setattr(batcher, "SLICE_COST", slice_cost)
+        patch.setattr(runner, "SLICE_COST", slice_cost)
         streams = [stack.enter_context(client.stream(**options)) for options, _ in plans]
         for stream, (_, plan) in zip(streams, plans, strict=True):
             for updates in plan:
@@ -213,7 +213,7 @@ def test_long_windows_make_small_slices_and_few_tracks():
             assert np.count_nonzero(status == Status.OVER_LIMIT) == MAX_ROWS - room
             long = Updates(["0"] * 1200, np.arange(1, 1201) * 5, VALUES[:1200])
             assert stream.exchange(long).answers.answered[-100:].all()
-    assert max(gate.runs) * 1024 * 12 <= batcher.SLICE_COST * 72
+    assert max(gate.runs) * 1024 * 12 <= runner.SLICE_COST * 72
 
 
 def test_the_default_schema_has_room_for_all_its_tracks():
