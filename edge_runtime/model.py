@@ -23,6 +23,7 @@ from edge_runtime.bundle.manifest import (
 )
 from edge_runtime.errors import BundleError, DataError
 from edge_runtime.features import Features
+from edge_runtime.limits import Limits
 from edge_runtime.reasons import Reasons
 
 MAX_REASONS = 3
@@ -55,6 +56,7 @@ class Model(AbstractContextManager["Model"]):
         self.bundle = bundle
         self.manifest = bundle.manifest
         self._features = Features(self.manifest.schema.features.values())
+        self._limits = Limits(self.manifest.schema, self.manifest.change_limits)
         self._reasons = Reasons(self.manifest, self._run_valid)
         self.backend_name, self._backends = load_models(bundle, backend)
 
@@ -169,12 +171,9 @@ class Model(AbstractContextManager["Model"]):
 
     def _hold_a_jump(self, windows: Floats) -> Mask:
         """Mark each window in which a value moves beyond its change limit in one step."""
-        schema = self.manifest.schema
-        reach = np.full(len(schema.features), np.inf)
-        for column, name in enumerate(schema.features):
-            if limit := self.manifest.change_limits.get(name):
-                reach[column] = limit.max * max(1, schema.timing()[0] / limit.seconds)
+        period, _ = self.manifest.schema.timing()
         with np.errstate(all="ignore"):
+            reach = self._limits.reach(period)
             jumps = np.abs(self._features.change(windows[:, 1:], windows[:, :-1])) > reach
         counts: Ints = np.count_nonzero(jumps, axis=(1, 2))
         return counts > 0

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_runtime.arrays import Floats, Ints, Mask, marked_rows
-from edge_runtime.bundle.manifest import ChangeLimit, ChangeLimits
+from edge_runtime.bundle.manifest import ChangeLimits
 from edge_runtime.features import Features
+from edge_runtime.limits import Limits
 from edge_runtime.schema import Schema
 from edge_runtime.tracking.resampling import Held, time_slack
 from edge_runtime.tracking.rows import Fields, TrackRows, unless_all
@@ -18,8 +19,6 @@ UNDONE_SHARE = 0.5  # a leap undoes the last if they cancel to within this share
 SPIKE_SHARE = 0.3  # likewise for the two sides of one value's spike
 ALTERNATIONS = 3  # leaps in a row that each undo the last; one wild value makes only one
 MIN_DOUBT_STEPS = 4  # even under a shorter window, doubt lasts from one alternation to the next
-
-_UNLIMITED = ChangeLimit(usual=np.inf, spike=np.inf, max=np.inf, seconds=1)
 
 
 class Fate(IntEnum):
@@ -146,12 +145,8 @@ class ValueCheck:
         self._features = Features(schema.features.values())
         self._faults = faults
         self.has_limits = bool(limits)
-        by_column = [limits.get(name, _UNLIMITED) for name in schema.features]
-        self._max = np.array([limit.max for limit in by_column], np.float32)
-        self._spike = np.minimum([limit.spike for limit in by_column], self._max, dtype=np.float32)
-        self._seconds = np.array([limit.seconds for limit in by_column])
-        self._per_usual = 1 / np.array([limit.usual for limit in by_column], np.float32)
-        count = len(by_column)
+        self._limits = Limits(schema, limits)
+        count = len(schema.features)
         self.fields: Fields = {
             "heard": np.full(count, np.nan, np.float32),  # last, whether set aside or not
             "heard_at": np.full(count, -np.inf),
@@ -175,7 +170,7 @@ class ValueCheck:
 
         change = self._features.change(values, last)
         alternates = self._alternates(rows, change, (values == values) & (elapsed <= self._max_gap))
-        fast = np.abs(change) > self._spike
+        fast = np.abs(change) > self._limits.spike
         few = marked_rows(fast)
         if len(few):
             wild = self._jumps(values[few], last[few], elapsed[few])
@@ -200,9 +195,8 @@ class ValueCheck:
             elapsed = rows.time[few, None] - held.measured_earlier[few]
             moved = np.abs(self._features.change(values, earlier))
             left = np.abs(self._features.change(values, screened.second_last[few]))
-            spikes = (
-                (left < SPIKE_SHARE * moved) & (moved > self._spike) & (elapsed <= self._max_gap)
-            )
+            is_back = (left < SPIKE_SHARE * moved) & (elapsed <= self._max_gap)
+            spikes = is_back & (moved > self._limits.spike)
             doubted[few] |= (spikes | self._jumps(values, earlier, elapsed)).any(axis=1)
         doubted_at = rows.carry("doubted_at", rows.time, doubted)[1]
         recent: Mask = rows.time - doubted_at < self._doubt_seconds
@@ -219,14 +213,14 @@ class ValueCheck:
 
     def _jumps(self, later: Floats, earlier: Floats, elapsed: Floats) -> Mask:
         """The values that cannot have moved so far in so many seconds. After a gap, any can."""
-        reach = self._max * np.maximum(elapsed / self._seconds, 1)
+        reach = self._limits.reach(elapsed)
         within: Mask = np.abs(self._features.change(later, earlier)) <= reach
         comparable: Mask = ~np.isnan(later) & (elapsed <= self._max_gap)
         return comparable & ~within
 
     def _alternates(self, rows: TrackRows, change: Floats, known: Mask) -> Mask:
         """The rows that end a series of leaps, each undoing the last, by the changes `known`."""
-        leaps = np.where(known, change * self._per_usual, np.float32(0))
+        leaps = np.where(known, change * self._limits.per_usual, np.float32(0))
         squared_length = np.einsum("ij,ij->i", leaps, leaps)
         leaping: Mask = squared_length > 1
         if not np.count_nonzero(leaping):
