@@ -7,11 +7,12 @@ import msgspec
 import typer
 
 from edge_runtime.bundle import Bundle, read_bundle
-from edge_runtime.bundle.manifest import TensorSpec
+from edge_runtime.bundle.manifest import Manifest, TensorSpec
 from edge_runtime.cli.options import BundleArgument, JsonOption, TrustedKeysOption
 from edge_runtime.cli.running import printable
 from edge_runtime.features import Feature
 from edge_runtime.model import Model
+from edge_runtime.tracking.memory import TrackMemory
 
 
 def inspect(
@@ -58,11 +59,20 @@ def _summary(bundle: Bundle, *, verified: bool) -> dict[str, Any]:
         "labels": manifest.labels,
         "columns": f"id {schema.id}, time {_cell(schema.time)}, label {schema.label}",
         "window": f"{schema.window} steps, {period:g} s apart; "
-        f"a track starts afresh after {max_gap:g} s of silence",
+        f"a track warms up again after {max_gap:g} s of silence",
+        "memory": _memory(manifest),
         "features": features,
         "models": models | {name: f"left out: {why}" for name, why in manifest.omitted.items()},
         "quality": manifest.quality,
     }
+
+
+def _memory(manifest: Manifest) -> str:
+    if not manifest.memory:
+        return "none: each answer rests on one window"
+    spans = _cell(manifest.memory.averaging.spans)
+    size = TrackMemory(manifest).store.track_bytes
+    return f"a belief, and averages over {spans} steps; {size:,} bytes a track"
 
 
 def _tensors(tensors: dict[str, TensorSpec]) -> str:

@@ -16,6 +16,13 @@ def test_inspect_shows_what_a_bundle_holds_as_plain_text(tmp_path):
     assert r"labels [red]a[/], b\x1b[2J\n columns" in shown
     assert "generator left out: the toy was made without one" in shown
     assert "accuracy 0.975" in shown
+    assert "memory none: each answer rests on one window" in shown
+
+
+def test_inspect_says_what_a_track_remembers(tmp_path):
+    write_bundle(toy_bundle(memory=True), tmp_path / "toy.iderdl")
+    shown = " ".join(edge_runtime("inspect", tmp_path / "toy.iderdl").stdout.split())
+    assert "memory a belief, and averages over 2, 8, 32 steps; 1,472 bytes a track" in shown
 
 
 def test_inspect_gives_json_and_the_demo_warns_apart_from_it():
