@@ -5,13 +5,12 @@ from functools import partial
 
 import torch
 
-from edge_runtime.backends.cpu import open_session
 from edge_runtime.bundle import DEMO, read_bundle
-from edge_runtime.bundle.manifest import RECOGNIZER
 from edge_runtime.client.bench import Traffic, throughput
 from edge_runtime.model import Model
 from edge_runtime.server.running import serve
 from edge_runtime.server.settings import Settings
+from edge_runtime.tracking.tracker import Tracker
 from tools.benchmarks.cores import ALL_CORES
 from tools.benchmarks.processes import running
 from tools.benchmarks.rows import Row
@@ -19,7 +18,6 @@ from tools.benchmarks.timing import taking_turns
 from tools.benchmarks.workload import (
     MESSAGE_ROWS,
     TRACKS,
-    first_windows,
     percentiles,
     require_answers,
     track_link,
@@ -32,9 +30,11 @@ def measure() -> list[Row]:
         return []
     bundle = read_bundle(DEMO)
     traffic = Traffic(bundle.manifest, TRACKS)
-    (expected,) = open_session(bundle.models[RECOGNIZER]).run(
-        ["probabilities"], {"windows": first_windows(traffic)}
-    )
+    with Model(bundle, "onnxruntime") as model:
+        tracker = Tracker(model)
+        tracker.update(traffic.updates(0, traffic.warm_up))
+        first = traffic.updates(traffic.warm_up, traffic.warm_up + 1024)
+        expected = tracker.update(first).probabilities
     where = f"{torch.cuda.get_device_name()}, torch stand-in (not TensorRT)"
     rows = []
     with running(
