@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edge_runtime.arrays import Array, Floats, Ints, Mask
+from edge_runtime.arrays import Array, Floats, Ints, Mask, row_maxima
 
 NO_REASON = -1
 
@@ -89,6 +89,5 @@ class Answers:
 
 def plausible(probabilities: Floats, thresholds: ArrayLike) -> Mask:
     """Each row's likeliest label, and every other whose probability reaches its threshold."""
-    # NumPy is slow to reduce along a short last axis.
-    highest: Floats = np.maximum.reduce(probabilities.T.copy())
-    return probabilities >= np.minimum(highest[:, None], thresholds, dtype=highest.dtype)
+    highest = row_maxima(probabilities)
+    return probabilities >= np.minimum(highest, thresholds, dtype=highest.dtype)

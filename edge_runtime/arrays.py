@@ -18,6 +18,12 @@ def marked_rows(mask: Mask) -> Ints:
     return np.unique(marks // mask.shape[1]) if len(marks) else marks
 
 
+def row_maxima(values: Floats) -> Floats:
+    """[n, 1]. NumPy is slow to reduce along a short last axis."""
+    highest: Floats = np.maximum.reduce(values.T.copy())
+    return highest[:, None]
+
+
 def spans(start: int, stop: int, size: int) -> Iterator[slice]:
     """Cut a range into slices of at most `size`."""
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))

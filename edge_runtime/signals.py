@@ -23,9 +23,9 @@ class StepSignals:
     def __init__(self, schema: Schema, averaging: Averaging) -> None:
         kinds = list(schema.features.values())
         self._features = Features(kinds)
-        self._centre = np.array(averaging.centres, np.float32)
-        self._per_level = 1 / np.array(averaging.level_units, np.float32)
-        self._per_change = 1 / np.array(averaging.change_units, np.float32)
+        self._centre = np.array(averaging.centres, np.float32)[:, None]
+        units = np.array([averaging.level_units, averaging.change_units], np.float32)
+        self._per_unit = 1 / units[:, :, None]
         self.angles = self._features.angles
         self.numbers = np.setdiff1d(np.flatnonzero(~self._features.is_category), self.angles)
         self._moving = np.concatenate([self.numbers, self.angles])
@@ -37,9 +37,10 @@ class StepSignals:
             for column, kind in enumerate(kinds)
             if isinstance(kind, Category)
             for value in range(len(kind.values))
-            if value != self._centre[column]
+            if value != self._centre[column, 0]
         ]
-        self._indicated, self._indicated_value = np.array(indicators, int).reshape(-1, 2).T
+        self._indicated, values = np.array(indicators, int).reshape(-1, 2).T
+        self._indicated_value = values[:, None].astype(np.float32)
 
         sources = {  # [features that each depends on, signals], in the order of `of_newest`
             "one": np.full((1, 1), -1),
@@ -59,25 +60,30 @@ class StepSignals:
 
     def of_newest(self, windows: Floats) -> Floats:
         """[n, signals], for the last step of each window."""
-        last = windows[:, -1]
+        # The batch is the last axis throughout, since NumPy is slow along a short one.
+        last = windows[:, -1].T.copy()  # [features, n]
+        origins = np.empty((2, *last.shape), np.float32)  # of the levels, and of the changes
+        origins[0] = self._centre
+        origins[1] = windows[:, -2:][:, 0].T
         with np.errstate(all="ignore"):
-            levels = self._features.change(last, self._centre[None]) * self._per_level
-            changes = self._features.change(last, windows[:, -2:][:, 0]) * self._per_change
-        level = _within_reach(levels.take(self.numbers, 1))
-        change = _within_reach(np.arcsinh(changes.take(self._moving, 1)))
-        turn = np.radians((last - self._centre).take(self.angles, 1))
-        turns = np.concatenate([turn, 2 * turn], axis=1)
+            moves = self._features.change(last.T, origins.swapaxes(1, 2)).swapaxes(1, 2)
+            moves *= self._per_unit
+        level = _within_reach(moves[0].take(self.numbers, 0))
+        change = _within_reach(np.arcsinh(moves[1].take(self._moving, 0)))
+        turn = np.radians((last - self._centre).take(self.angles, 0))
+        turns = np.concatenate([turn, turn + turn])
+        factors = level.take(self.factors, 0)
         parts: list[Array] = [
-            np.ones((len(last), 1), np.float32),
+            np.ones((1, len(windows)), np.float32),
             level,
-            level.take(self.factors[0], 1) * level.take(self.factors[1], 1),
+            factors[0] * factors[1],
             change,
             np.abs(change),
             np.sin(turns),
             1 - np.cos(turns),
-            last.take(self._indicated, 1) == self._indicated_value,
+            last.take(self._indicated, 0) == self._indicated_value,
         ]
-        return np.concatenate(parts, axis=1)
+        return np.concatenate(parts).T.copy()
 
 
 def _within_reach(signals: Floats) -> Floats:

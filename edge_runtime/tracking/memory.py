@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_runtime.arrays import Array, Floats, Ints, marked_rows
+from edge_runtime.arrays import Array, Floats, Ints, marked_rows, row_maxima
 from edge_runtime.bundle.manifest import Averaging, Filter, Manifest
 from edge_runtime.signals import StepSignals
 from edge_runtime.tracking.resampling import Resampled
@@ -51,9 +51,9 @@ def average(states: Floats, steps: Steps, signals: Floats, averaging: Averaging)
 
 
 def _fade_and_add(sums: Floats, kept: Floats, added: Floats) -> Floats:
-    faded = sums * kept
-    faded += added
-    return faded
+    sums *= kept
+    sums += added
+    return sums
 
 
 class Belief:
@@ -72,44 +72,43 @@ class Belief:
         """Advance the beliefs, and return [n, labels]."""
         settings = self._settings
         gathered, direct = (self._weights @ evidence).swapaxes(0, 1)
-        support = (gathered - gathered.max(axis=1, keepdims=True)) * steps.covered
+        support = (gathered - row_maxima(gathered)) * steps.covered
         likelihood = np.exp(np.maximum(support, -_MAX_SURPRISE))
-        changed = -np.expm1(-settings.hazard * steps.elapsed)
-        kept = np.exp(-settings.fading * steps.elapsed)
+        # Spelt out for each label, since NumPy is slow to broadcast along a short axis.
+        changed = (-np.expm1(-settings.hazard * steps.elapsed)).repeat(len(self._bias), 1)
+        kept = np.exp(-settings.fading * steps.elapsed).repeat(len(self._bias), 1)
         belief = steps.scan.run(states, self._update, 1 - changed, changed, kept, likelihood)
         logits: Floats = settings.trust * np.log(belief) + direct + self._bias
         return logits
 
     def hold(self, states: Ints, steps: Steps, logits: Floats) -> Floats:
         """Probabilities. An answer stays just ahead until another leads it by the margin."""
+        labels = logits.shape[1]
         leader = logits.argmax(axis=1)
-        rows = np.arange(len(logits))
-        logits = logits - logits[rows, leader][:, None]
+        starts = np.arange(0, logits.size, labels)  # of the rows, in a flattened array
+        logits = logits - logits.take(starts + leader)[:, None]
         stands = (logits > -self._settings.margin) & (steps.elapsed < np.inf)
-        successor = np.where(stands, np.arange(logits.shape[1]), leader[:, None])
-        answer = steps.scan.run(states, _succeed, successor)
-        logits[rows, answer] = _JUST_AHEAD
-        odds = np.exp(logits)
-        probabilities: Floats = _normalized(odds).astype(np.float32)
-        return probabilities
+        successor = np.where(stands, np.arange(labels), leader[:, None])
+        answer = steps.scan.run(states, lambda held, start: successor.take(start + held), starts)
+        logits.put(starts + answer, _JUST_AHEAD)
+        return _normalized(np.exp(logits)).astype(np.float32)
 
     def _update(
         self, belief: Floats, stayed: Floats, changed: Floats, kept: Floats, likelihood: Floats
     ) -> Floats:
         # One product of all the rows would round each according to its place among them.
         moved = (belief[:, None] @ self._transitions)[:, 0]
-        expected = stayed * belief + changed * moved
-        return _normalized(expected**kept * likelihood)
+        moved *= changed
+        belief *= stayed
+        belief += moved
+        belief **= kept
+        belief *= likelihood
+        return _normalized(belief)
 
 
 def _normalized(odds: Floats) -> Floats:
     shares: Floats = odds / np.add.reduce(odds, axis=1, keepdims=True)
     return shares
-
-
-def _succeed(answer: Ints, successor: Ints) -> Ints:
-    following: Ints = successor[np.arange(len(answer)), answer]
-    return following
 
 
 def blank_states(averaging: Averaging, signals: int, labels: int) -> Fields:
@@ -136,11 +135,10 @@ class TrackMemory:
 
     def average(self, rows: TrackRows, made: Resampled) -> tuple[Steps, Floats]:
         """Advance the moving averages by the rows' windows. `believe` must get the steps next."""
-        has_window = np.zeros(len(rows), bool)
-        has_window[made.row] = True
-        time = np.full(len(rows), -np.inf)
+        time = np.full(len(rows), -np.inf)  # for a row with no window of its own
         time[made.row] = made.origin + made.newest * self._period
-        latest = rows.carry("window_time", time, unless_all(has_window))[0]
+        has_window = None if len(made.row) == len(rows) else time > -np.inf
+        latest = rows.carry("window_time", time, has_window)[0]
         advances = time > latest
         before = rows.carry("window_time_before", latest, unless_all(advances))[1]
         elapsed = (time - before)[made.row] / self._period

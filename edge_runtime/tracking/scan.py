@@ -36,13 +36,14 @@ class Scan:
     def run(self, states: Array, step: Callable[..., Array], *inputs: Array) -> Array:
         """Advance `states`, [slots, 2, ...], and return the state after each step, [n, ...].
 
-        `step` takes some rows' states and their rows of each input, and gives their new states.
+        `step` takes a copy of some rows' states, which it may overwrite, and their rows of each
+        input. It gives their new states.
         """
         stored = states.reshape(-1, *states.shape[2:])
         if self._one_each:
             before = stored.take(self._stored, 0)
-            after = step(before, *inputs)
             states[self._slots, 0] = before
+            after = step(before, *inputs)
             states[self._slots, 1] = after
             return after
 
@@ -51,10 +52,10 @@ class Scan:
         slots = self._slots[self._last]
         tape = np.empty((count + 2 * len(slots), *stored.shape[1:]), stored.dtype)
         tape[count:] = states[slots].reshape(tape[count:].shape)
-        ordered = [column.take(self._order, 0) for column in inputs]
-        sources = self._source[self._order]
-        for rows in self._rounds:
-            tape[rows] = step(tape.take(sources[rows], 0), *[column[rows] for column in ordered])
+        ordered = [column.take(self._order, 0) for column in (self._source, *inputs)]
+        by_round = [map(column.__getitem__, self._rounds) for column in ordered]
+        for rows, sources, *own in zip(self._rounds, *by_round, strict=True):
+            tape[rows] = step(tape.take(sources, 0), *own)
         states[slots, 0] = tape[self._source[self._last]]
         states[slots, 1] = tape[self._place[self._last]]
         return tape.take(self._place, 0)
