@@ -1,7 +1,12 @@
-"""Write FOLDER/model.iderdl, and FOLDER/plain.onnx: its recognizer in the textbook form."""
+"""Write FOLDER/model.iderdl, and FOLDER/plain.onnx: its recognizer in the textbook form.
+
+The bundle has no memory, so that it does the same work as the baselines.
+"""
 
 import sys
 from pathlib import Path
+
+import torch
 
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.export.bundling import make_bundle, typical_values
@@ -9,6 +14,7 @@ from cloud_trainer.export.graphs import to_onnx
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.student import Generator, new_student
+from cloud_trainer.recognizer.calibration import Scaling
 from cloud_trainer.recognizer.network import ShippedRecognizer
 from cloud_trainer.recognizer.novelty import fit_novelty
 from cloud_trainer.recognizer.train import TrainingSet, train_recognizer
@@ -26,8 +32,9 @@ def export(folder: Path) -> None:
     novelty = fit_novelty(examples, make_folds(examples, 3, 0))
     codec = Codec(examples)
     student = new_student(untrained_teachers(codec, 1))
+    unscaled = Scaling(1.0, torch.zeros(len(examples.names)))
     modules = {
-        RECOGNIZER: ShippedRecognizer(network, 1.0, novelty),
+        RECOGNIZER: ShippedRecognizer(network, unscaled, novelty),
         GENERATOR: Generator(student, codec, settings.student.sampling_steps),
     }
     manifest = Manifest(
