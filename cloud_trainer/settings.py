@@ -75,7 +75,8 @@ class RecognizerSettings(_Section, frozen=True):
 
 class MemorySettings(_Section, frozen=True):
     width: Annotated[int, Meta(ge=2)] = 64
-    rows: Annotated[int, Meta(ge=100)] = 16_000
+    thresholds: Annotated[int, Meta(ge=0)] = 96
+    rows: Annotated[int, Meta(ge=100)] = 12_000
     trees: Count = 60
     steps: Count = 1500
     batch: Count = 256
@@ -110,7 +111,7 @@ PRESETS: dict[Preset, Settings] = {
         student=StudentSettings(steps=400, paths=8000, path_steps=600),
         committee=CommitteeSettings(trees=80, windows=5000),
         recognizer=RecognizerSettings(generated=35_000, real_steps=300, steps=1000),
-        memory=MemorySettings(rows=6000, trees=40, steps=600),
+        memory=MemorySettings(rows=5000, trees=40, steps=600),
         look_ahead=LookAheadSettings(steps=400),
     ),
 }

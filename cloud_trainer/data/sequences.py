@@ -100,14 +100,15 @@ def made_up(real: Sequences, count: int, joined: float) -> Sequences:
     return stretches
 
 
-def as_other_airframes(stretches: Sequences) -> Sequences:
+def as_other_airframes(stretches: Sequences, strength: float) -> Sequences:
     """Shift and stretch each number, by an amount that differs from one stretch to the next."""
     columns = Columns(stretches.schema)
     windows = stretches.windows
     numbers, angles = columns.by_kind(columns.continuous(windows))
     opens = stretches.elapsed.isinf() | (stretches.groups.diff(prepend=stretches.groups[:1]) != 0)
     stretch_of_window = opens.cumsum(0) - 1
-    shift, stretch = torch.randn(2, int(opens.sum()), 1, columns.numbers)[:, stretch_of_window]
+    amounts = strength * torch.randn(2, int(opens.sum()), 1, columns.numbers)
+    shift, stretch = amounts[:, stretch_of_window]
     centre = numbers.mean((0, 1))
     moved = centre + (numbers - centre) * (STRETCH * stretch).exp()
     moved += SHIFT * safe_std(numbers[:, -1]) * shift

@@ -36,11 +36,11 @@ def choose_averaging(examples: Examples) -> Averaging:
     )
 
 
-def steps_of(elapsed: Tensor, schema: Schema, averaging: Averaging) -> Steps:
+def steps_of(elapsed: Tensor, window: int, averaging: Averaging) -> Steps:
     """For windows track after track, as in `Sequences`."""
     tracks = elapsed.isinf().cumsum(0).numpy() - 1
     scan = Scan(tracks, np.ones(len(tracks), bool))
-    return Steps.of(scan, elapsed.double().numpy(), schema.window, averaging)
+    return Steps.of(scan, elapsed.double().numpy(), window, averaging)
 
 
 def new_states(blank: Array, steps: Steps) -> Array:
@@ -51,7 +51,7 @@ def new_states(blank: Array, steps: Steps) -> Array:
 def averages_of(windows: Tensor, elapsed: Tensor, schema: Schema, averaging: Averaging) -> Tensor:
     """[n, 1 + spans, signals], as serving would give them to the memory model."""
     signals = StepSignals(schema, averaging)
-    steps = steps_of(elapsed, schema, averaging)
+    steps = steps_of(elapsed, schema.window, averaging)
     states = new_states(blank_states(averaging, signals.count, 0)["sums"], steps)
     return torch.from_numpy(average(states, steps, signals.of_newest(windows.numpy()), averaging))
 

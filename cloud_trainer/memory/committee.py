@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cloud_trainer.boosting import boosted_trees
+from cloud_trainer.data.dataset import effective_count
 from cloud_trainer.data.sequences import Sequences, as_other_airframes, made_up
 from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
@@ -16,11 +17,14 @@ from cloud_trainer.memory.averages import averages_along
 from cloud_trainer.memory.network import MIN_PROBABILITY, MemoryNetwork, TrackEncoder
 from cloud_trainer.pseudo_labels.members import probabilities_of
 from cloud_trainer.settings import MemorySettings
-from edge_runtime.bundle.manifest import Averaging
 
 JOINED = 0.5  # of made-up stretches follow another
 REAL_SHARE = 0.25  # of the rows, beside the made-up ones
-MADE_UP_PER_ROW = 3  # windows made up for each that is drawn, since neighbours are much alike
+FEW_GROUPS = 4  # of each label
+ASKED_PER_ROW = 2  # of each kind, for each row that the committee learns
+MOST_SWAPPED = 0.6  # of a row's features
+INITIAL_SAMPLE = 5000
+MADE_UP_PER_ROW = 4  # windows made up for each that is drawn, since neighbours are much alike
 MEMBER_WIDTH = 128
 MEMBER_NOISE = 0.3  # on the scaled features
 MEMBER_DROPOUT = 0.1
@@ -33,44 +37,50 @@ class Rows(NamedTuple):
 
 
 def train_memory_network(
-    run: Run,
-    real: Sequences,
-    encoder: TrackEncoder,
-    averaging: Averaging,
-    settings: MemorySettings,
-    limit: int,
+    run: Run, real: Sequences, encoder: TrackEncoder, settings: MemorySettings
 ) -> MemoryNetwork:
-    """The committee learns some rows' labels, and the network its answers to twice as many.
+    """The committee learns the true labels, and the network its answers away from the data too.
 
-    `limit` is the most windows to make up at once.
+    On the rows that it has learnt, a committee only repeats their labels.
     """
     run.reseed("memory rows")
-    drawn = _draw_rows(real, encoder, averaging, 2 * settings.rows, limit)
-    taught = torch.randperm(len(drawn.labels))[: settings.rows]
-    known = Rows(drawn.features[taught], drawn.labels[taught])
     labels = len(real.names)
+    # Made-up airframes stand in for missing groups, and only blur what many real ones show.
+    scarcity = FEW_GROUPS * labels / effective_count(real.groups, real.weights())
+    known = _draw_rows(real, encoder, settings.rows, strength=min(1, scarcity**0.5))
+    far = _draw_rows(real, encoder, ASKED_PER_ROW * settings.rows, strength=1).features
+    near = known.features.repeat(ASKED_PER_ROW, 1)
+    asked = torch.cat([far, _with_swaps(near)])
 
     def ask_trees() -> list[Tensor]:
-        return _ask_trees(known, drawn.features, labels, settings.trees, run.seed)
+        return _ask_trees(known, asked, labels, settings.trees, run.seed)
 
     member = _train(run, "memory-member", known.features, F.one_hot(known.labels, labels), settings)
-    answers = [*run.cached("memory-trees", ask_trees, drawn), member.predict_proba(drawn.features)]
+    answers = [*run.cached("memory-trees", ask_trees, known, asked), member.predict_proba(asked)]
     targets = (torch.stack(answers) + MIN_PROBABILITY).log().mean(0).softmax(1)
-    return _train(run, "memory", drawn.features, targets, settings)
+    return _train(run, "memory", asked, targets, settings)
 
 
-def _draw_rows(
-    real: Sequences, encoder: TrackEncoder, averaging: Averaging, count: int, limit: int
-) -> Rows:
+def _draw_rows(real: Sequences, encoder: TrackEncoder, count: int, strength: float) -> Rows:
+    """From real tracks and made-up ones, whose airframes differ by so much."""
+
     def draw(sequences: Sequences, count: int) -> Rows:
         rows = sampler(sequences.weights(), count)()
-        averages = averages_along(sequences, averaging)[rows]
+        averages = averages_along(sequences, encoder.averaging)[rows]
         return Rows(encoder.table(sequences.windows[rows], averages), sequences.labels[rows])
 
+    count = min(count, encoder.most_rows)
     real_count = int(REAL_SHARE * count)
-    invented = as_other_airframes(made_up(real, min(MADE_UP_PER_ROW * count, limit), JOINED))
+    stretches = made_up(real, min(MADE_UP_PER_ROW * count, encoder.most_rows), JOINED)
+    invented = as_other_airframes(stretches, strength)
     parts = [draw(real, real_count), draw(invented, count - real_count)]
     return Rows._make(map(torch.cat, zip(*parts, strict=True)))
+
+
+def _with_swaps(features: Tensor) -> Tensor:
+    """Each row with some of its features from another."""
+    swapped = torch.rand_like(features) < MOST_SWAPPED * torch.rand(len(features), 1)
+    return features[torch.randperm(len(features))].where(swapped, features)
 
 
 def _ask_trees(known: Rows, asked: Tensor, labels: int, trees: int, seed: int) -> list[Tensor]:
@@ -103,8 +113,9 @@ def _train(
     """On true labels it is a member: wider, trained for less time, and under noise."""
     is_member = not targets.is_floating_point()
     run.reseed(stage)
-    width = MEMBER_WIDTH if is_member else settings.width
-    network = MemoryNetwork(features, targets.shape[1], width)
+    sizes = (MEMBER_WIDTH, 0) if is_member else (settings.width, settings.thresholds)
+    sample = torch.randperm(len(features))[:INITIAL_SAMPLE]
+    network = MemoryNetwork(features[sample], targets[sample], *sizes)
     scaled = network.scaled(features.T).T.contiguous().to(run.device)
     targets = targets.float().to(run.device)
     network.to(run.device)

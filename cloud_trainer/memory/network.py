@@ -5,14 +5,16 @@ from torch import Tensor, nn
 
 from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.features import safe_std
-from cloud_trainer.fitting.sampling import in_chunks
+from cloud_trainer.fitting.sampling import in_chunks, rows_within
 from cloud_trainer.recognizer.layers import Dense
 from cloud_trainer.recognizer.network import Recognizer, softmax_first
 from cloud_trainer.recognizer.signals import Encoder, Signals
+from cloud_trainer.recognizer.thresholds import Thresholds
 from edge_runtime.bundle.manifest import Averaging
 from edge_runtime.signals import StepSignals
 
 MIN_PROBABILITY = 2e-3  # in evidence, so that no single window outweighs a track
+MAX_VALUES = 2**25  # in the windows and averages of made-up tracks
 MIN_VARIANCE = 1e-4  # well above what is lost to rounding in a mean of squares
 
 
@@ -26,6 +28,9 @@ class TrackEncoder(nn.Module):
         super().__init__()
         self.window_encoder = Encoder(examples.schema, examples.directions)
         signals = StepSignals(examples.schema, averaging)
+        self.averaging = averaging
+        row_values = examples.windows[0].numel() + (1 + len(averaging.spans)) * signals.count
+        self.most_rows = rows_within(MAX_VALUES, [row_values])  # to hold at once
         self.blocks = signals.blocks
         self.numbers = len(signals.numbers)
         first, second = torch.from_numpy(signals.factors[:, self.numbers :])
@@ -74,17 +79,28 @@ class TrackEncoder(nn.Module):
 
 
 class MemoryNetwork(nn.Module):
-    """[features, batch] from a `TrackEncoder`, to logits. Its scales come from a sample of them."""
+    """[features, batch] from a `TrackEncoder`, to logits.
 
-    def __init__(self, sample: Tensor, labels: int, width: int) -> None:
+    Args:
+        sample: [n, features], which sets the scales.
+        targets: [n, labels], by which the thresholds are placed.
+        width: Of the first layer.
+        thresholds: How many soft ones go beside the features, so that it can follow trees.
+    """
+
+    def __init__(self, sample: Tensor, targets: Tensor, width: int, thresholds: int) -> None:
         super().__init__()
         centre = sample.median(0).values
         deviation = (sample - centre).abs().median(0).values
         self.centre = nn.Buffer(centre[:, None])
         self.gain = nn.Buffer(1 / (2 * deviation).maximum(safe_std(sample) / 20)[:, None])
-        self.first = Dense(len(centre), width)
+        self.thresholds = Thresholds(thresholds) if thresholds else None
+        if self.thresholds:
+            self.thresholds.initialise(self.scaled(sample.T).T, targets.argmax(1))
+        inputs = len(centre) + thresholds
+        self.first = Dense(inputs, width)
         self.second = Dense(width, width // 2)
-        self.classify = Dense(width // 2, labels, gain=0.3)
+        self.classify = Dense(width // 2, targets.shape[1], gain=0.3)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.logits(self.scaled(features))
@@ -95,6 +111,8 @@ class MemoryNetwork(nn.Module):
         return 1.5 * standard.sign() * (1 + standard.abs()).log()
 
     def logits(self, scaled: Tensor) -> Tensor:
+        if self.thresholds:
+            scaled = torch.cat([scaled, self.thresholds(scaled)])
         logits: Tensor = self.classify(self.second(self.first(scaled).relu()).relu())
         return logits
 
@@ -106,7 +124,9 @@ class MemoryNetwork(nn.Module):
 class Evidence(nn.Module):
     """Raw windows and their averages, to the filter's evidence: [batch, 2, labels]."""
 
-    def __init__(self, recognizer: Recognizer, encoder: TrackEncoder, network: MemoryNetwork):
+    def __init__(
+        self, recognizer: Recognizer, encoder: TrackEncoder, network: MemoryNetwork
+    ) -> None:
         super().__init__()
         self.recognizer = recognizer
         self.encoder = encoder

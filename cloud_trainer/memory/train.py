@@ -1,36 +1,27 @@
 """From tracks and the folds' recognizers to a memory, and answers that show how good it is."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from cloud_trainer.data.folds import Fold, Split, out_of_fold
 from cloud_trainer.data.sequences import Sequences, made_up
 from cloud_trainer.fitting.run import Run
-from cloud_trainer.fitting.sampling import rows_within
-from cloud_trainer.memory.averages import SPANS, averages_along, choose_averaging
+from cloud_trainer.memory.averages import choose_averaging
 from cloud_trainer.memory.committee import train_memory_network
-from cloud_trainer.memory.filter import (
-    FITTED_WINDOWS,
-    Trail,
-    completed,
-    fit_filter,
-    short_trail,
-    transitions_in,
-    whole_trail,
-)
+from cloud_trainer.memory.filter import Trail, column_of, completed, fit_filter, transitions_in
 from cloud_trainer.memory.network import Evidence, TrackEncoder
-from cloud_trainer.recognizer.calibration import Validated, fit_plausible_sets, fit_scaling
+from cloud_trainer.recognizer.calibration import Validated, fit_plausible_sets, fit_scaling, sets_of
 from cloud_trainer.recognizer.network import Recognizer
 from cloud_trainer.settings import Settings
-from edge_runtime.bundle.manifest import Averaging, Memory
-from edge_runtime.signals import StepSignals
+from edge_runtime.bundle.manifest import Memory
 
 MIN_FOLLOWING = 0.5  # the share of windows that must have another before them in their track
 JOINED = 0.67  # of the stretches that test the filter
-MAX_VALUES = 2**25  # in the windows and averages of made-up tracks
+FITTED_WINDOWS = 12_000  # of real tracks that the filter is fitted on, and as many of joined ones
 
 
 @dataclass(frozen=True)
@@ -40,9 +31,8 @@ class TrainedMemory:
     validated: Validated  # of the sequences
 
 
-@dataclass(frozen=True)
-class _HeldOut:
-    """A fold's own tracks, whole and in pieces to fit on."""
+class _HeldOut(NamedTuple):
+    """A fold's own tracks: whole, and in pieces to fit on."""
 
     whole: Trail
     pieces: Trail
@@ -57,76 +47,59 @@ def train_memory(
     settings: Settings,
 ) -> TrainedMemory | None:
     """`recognizer` is the one that ships. None where the tracks are too short to learn from."""
+    sequences = replace(sequences, directions=folds[0].examples.directions)
     splits = [fold.of(sequences) for fold in folds]
-    if not _can_be_learnt(sequences, splits):
+    if not _can_be_learnt(splits):
         return None
-    averaging = choose_averaging(folds[0].examples)
-    encoder = TrackEncoder(folds[0].examples, averaging)
-    signals = StepSignals(sequences.schema, averaging).count
-    limit = rows_within(MAX_VALUES, [sequences.windows[0].numel() + (1 + len(SPANS)) * signals])
+    encoder = TrackEncoder(sequences, choose_averaging(folds[0].examples))
+    share = min(FITTED_WINDOWS // len(folds), encoder.most_rows)
 
-    def evidence_from(run: Run, tracks: Sequences, recognizer: Recognizer) -> Evidence:
-        network = train_memory_network(run, tracks, encoder, averaging, settings.memory, limit)
-        return Evidence(recognizer, TrackEncoder(folds[0].examples, averaging), network)
+    def train(run: Run, tracks: Sequences, recognizer: Recognizer) -> Evidence:
+        network = train_memory_network(run, tracks, encoder, settings.memory)
+        return Evidence(recognizer, copy.deepcopy(encoder), network).to(run.device)
 
-    held_out = []
-    for fold, own_recognizer in zip(splits, fold_recognizers, strict=True):
-        fold_run = run.in_fold(fold.number)
-        training = fold.training()
-        evidence = evidence_from(fold_run, training, own_recognizer).to(run.device)
+    trails = []
+    for split, own_recognizer in zip(splits, fold_recognizers, strict=True):
+        fold_run = run.in_fold(split.number)
+        model = train(fold_run, split.training(), own_recognizer)
+        transitions = transitions_in(split.training())
         fold_run.reseed("joined tracks")
-        count = min(limit, FITTED_WINDOWS // len(folds))
-        tracks = [fold.held_out(), made_up(fold.held_out(), count, JOINED)]
-        parts = [
-            (own, evidence.predict(own.windows, averages_along(own, averaging))) for own in tracks
-        ]
-        transitions = transitions_in(training)
-        whole = whole_trail(*parts[0], transitions, averaging)
-        held_out.append(_HeldOut(whole, short_trail(parts, transitions, averaging, 1 / len(folds))))
-
-    def memory_from(trails: Sequence[_HeldOut]) -> Memory:
-        return _fit(trails, sequences, averaging, settings.coverage)
+        whole = Trail.along(split.held_out(), model, transitions)
+        joined = Trail.along(made_up(split.held_out(), share, JOINED), model, transitions)
+        trails.append(_HeldOut(whole, whole.pieces(share).with_made_up(joined.pieces(share))))
 
     probabilities = []
-    plausible = []
-    with run.bar("filter", len(folds) + 1) as show:
-        for number, own in enumerate(held_out):
-            others = memory_from([*held_out[:number], *held_out[number + 1 :]])
-            probabilities.append(own.whole.probabilities(others.filter, averaging))
-            plausible.append(Validated.sets_of(probabilities[-1], others.plausible))
-            show(number + 1)
-        memory = memory_from(held_out)
-    validated = Validated(
-        sequences, *(out_of_fold(splits, part) for part in (probabilities, plausible))
+    members = []
+    with run.bar("filter", len(folds)) as show:
+        memory = _fit(trails, sequences, settings.coverage)
+        for number, own in enumerate(trails, 1):
+            by_others = _fit([t for t in trails if t is not own], sequences, settings.coverage)
+            probabilities.append(own.whole.probabilities(by_others.filter))
+            members.append(sets_of(probabilities[-1], by_others.plausible))
+            show(number)
+    answers = Validated(sequences, out_of_fold(splits, probabilities), out_of_fold(splits, members))
+    return TrainedMemory(train(run, sequences, recognizer), memory, answers)
+
+
+def _can_be_learnt(splits: Sequence[Split[Sequences]]) -> bool:
+    """Most windows have a past, and each fold has labels to learn and to test."""
+    labels = splits[0].examples.labels
+    labelled = labels >= 0
+    has_a_past = splits[0].examples.elapsed[labelled].isfinite()
+    return float(has_a_past.double().mean()) >= MIN_FOLLOWING and all(
+        labelled[split.is_held_out].any() and labels[labelled & ~split.is_held_out].diff().any()
+        for split in splits
     )
-    return TrainedMemory(evidence_from(run, sequences, recognizer), memory, validated)
 
 
-def _can_be_learnt(sequences: Sequences, folds: Sequence[Split[Sequences]]) -> bool:
-    labelled = sequences.labels >= 0
-    following = float(sequences.elapsed[labelled].isfinite().double().mean())
-    return following >= MIN_FOLLOWING and all(
-        labelled[fold.is_held_out].any()
-        and len(sequences.labels[labelled & ~fold.is_held_out].unique()) > 1
-        for fold in folds
-    )
-
-
-def _fit(
-    held_out: Sequence[_HeldOut], sequences: Sequences, averaging: Averaging, coverage: float
-) -> Memory:
+def _fit(held_out: Sequence[_HeldOut], sequences: Sequences, coverage: float) -> Memory:
     """The filter, its calibration and the plausible sets, from some folds' evidence."""
     trails = [own.whole for own in held_out]
-    labels = torch.cat([trail.labels for trail in trails])
-    labelled = labels >= 0
-    truth = (labels[labelled], torch.cat([trail.groups for trail in trails])[labelled])
-
-    def joined(parts: list[Tensor]) -> Tensor:
-        return torch.cat(parts)[labelled]
-
-    fitted = fit_filter([own.pieces for own in held_out], sequences.schema.window, averaging)
-    logits = joined([torch.from_numpy(trail.logits(fitted, averaging)) for trail in trails])
-    settings = completed(fitted, fit_scaling(logits, *truth), transitions_in(sequences))
-    probabilities = joined([trail.probabilities(settings, averaging) for trail in trails])
-    sets = fit_plausible_sets(probabilities, *truth, coverage)
-    return Memory(averaging=averaging, filter=settings, plausible=sets)
+    labelled = column_of(trails, "labels") >= 0
+    labels, groups = (column_of(trails, name)[labelled] for name in ("labels", "groups"))
+    fitted = fit_filter([own.pieces for own in held_out])
+    logits = torch.cat([trail.logits(fitted) for trail in trails])[labelled]
+    settings = completed(fitted, fit_scaling(logits, labels, groups), transitions_in(sequences))
+    probabilities = torch.cat([trail.probabilities(settings) for trail in trails])[labelled]
+    sets = fit_plausible_sets(probabilities, labels, groups, coverage)
+    return Memory(averaging=trails[0].averaging, filter=settings, plausible=sets)

@@ -40,10 +40,6 @@ class Validated:
     probabilities: Tensor  # [n, labels]
     plausible: Tensor
 
-    @staticmethod
-    def sets_of(probabilities: Tensor, sets: PlausibleSets) -> Tensor:
-        return torch.from_numpy(plausible(probabilities.numpy(), sets.by_label))
-
 
 @dataclass(frozen=True)
 class Calibration:
@@ -66,7 +62,7 @@ def calibrate(logits: Tensor, folds: Sequence[Fold], coverage: float) -> Calibra
     for fold in folds:
         scaling, sets = fit_on(~fold.is_held_out)
         probabilities.append(scaling.probabilities(logits[fold.is_held_out]))
-        members.append(Validated.sets_of(probabilities[-1], sets))
+        members.append(sets_of(probabilities[-1], sets))
     validated = Validated(examples, out_of_fold(folds, probabilities), out_of_fold(folds, members))
     return Calibration(*fit_on(torch.ones(len(examples), dtype=torch.bool)), validated)
 
@@ -129,6 +125,10 @@ def fit_plausible_sets(
         by_label.append(threshold_under(own + POOLED_GROUPS * weights))
     pooled = threshold_under(weights)
     return PlausibleSets(coverage=coverage, threshold=pooled, by_label=tuple(by_label))
+
+
+def sets_of(probabilities: Tensor, sets: PlausibleSets) -> Tensor:
+    return torch.from_numpy(plausible(probabilities.numpy(), sets.by_label))
 
 
 def conformal_rank(count: int, coverage: float) -> int:
