@@ -4,7 +4,7 @@ A runway's heading, the side of a traffic pattern and the wind all differ from s
 groups from one site agree on them, and so validation alone would let them through.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -20,7 +20,7 @@ from edge_runtime.features import Angle
 MANY_GROUPS = 30
 STANDARD_ERRORS = 2.0  # by which the gain over the groups must exceed 0
 DECISIVE_GAIN = 0.25  # of the loss; where labels are left and right turns, a few groups show it
-TRIAL_WINDOWS = 5000
+TRIAL_WINDOWS = 8000
 TRIAL_TREES = 30
 MIN_PROBABILITY = 0.02  # so that no single window decides
 
@@ -31,39 +31,33 @@ def with_proven_directions(folds: Sequence[Fold], seed: int) -> list[Fold]:
 
 
 def prove_directions(folds: Sequence[Fold], seed: int) -> Directions:
-    """What the schema declares, and each other cue that helps boosted trees on held-out groups."""
+    """What the schema declares, and each other cue that helps boosted trees on held-out groups.
+
+    A separation of two angles turns with the site if both do, so many groups need not prove it.
+    """
     examples = sample_within(folds[0].examples.subsample(TRIAL_WINDOWS))
     has_many = effective_count(examples.groups, examples.weights()) >= MANY_GROUPS
-    proven = declared = examples.directions
-    trials = [cue for cue in _undeclared(examples) if has_many or cue.is_only_handed]
+    angles = {
+        name: kind for name, kind in examples.schema.features.items() if isinstance(kind, Angle)
+    }
+    separations = tuple(combinations(angles, 2)) if has_many else ()
+    given = examples.directions | Directions(separations=separations)
+    trials = [Directions(handed=(name,)) for name, kind in angles.items() if not kind.absolute]
+    if has_many:
+        undeclared = [name for name, kind in angles.items() if kind.absolute is None]
+        trials += [Directions(absolute=(name,), handed=(name,)) for name in undeclared]
     if not trials:
-        return declared
+        return given
 
-    without = _losses(examples, folds, seed)
+    proven = given
+    without = _losses(replace(examples, directions=given), folds, seed)
+    decisive = DECISIVE_GAIN * float(without @ examples.weights())
     for cue in trials:
-        gains = without - _losses(replace(examples, directions=declared | cue), folds, seed)
+        gains = without - _losses(replace(examples, directions=given | cue), folds, seed)
         gain, error = _mean_over_groups(gains, examples)
-        is_decisive = gain > DECISIVE_GAIN * _mean_over_groups(without, examples)[0]
-        if (has_many and gain > STANDARD_ERRORS * error) or (cue.is_only_handed and is_decisive):
+        if gain > (STANDARD_ERRORS * error if has_many else decisive):
             proven |= cue
     return proven
-
-
-def _undeclared(examples: Examples) -> Iterator[Directions]:
-    """Each cue that is open to proof, alone."""
-    angles = {
-        name: kind.absolute
-        for name, kind in examples.schema.features.items()
-        if isinstance(kind, Angle)
-    }
-    for name, absolute in angles.items():
-        if absolute is None:
-            yield Directions(absolute=(name,), handed=(name,))
-        if not absolute:
-            yield Directions(handed=(name,))
-    for pair in combinations(angles, 2):
-        if pair not in examples.directions.separations:
-            yield Directions(separations=(pair,))
 
 
 def _losses(examples: Examples, folds: Sequence[Fold], seed: int) -> Tensor:

@@ -32,10 +32,6 @@ class Directions:
         names = tuple(name for name, kind in features if isinstance(kind, Angle) and kind.absolute)
         return Directions(names, names, tuple(combinations(names, 2)))
 
-    @property
-    def is_only_handed(self) -> bool:
-        return not self.absolute and not self.separations
-
     def __or__(self, other: "Directions") -> "Directions":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Directions(*(tuple(dict.fromkeys(own + theirs)) for own, theirs in pairs))
