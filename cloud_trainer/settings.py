@@ -60,11 +60,11 @@ class RecognizerSettings(_Section, frozen=True):
     node_width: Count = 24
     heads: Annotated[int, Meta(ge=0)] = 2
     recurrent_width: Count = 32
-    generated: Count = 100_000
-    real_steps: Count = 800
+    generated: Count = 80_000
+    real_steps: Count = 1200
     fold_steps: Count | None = None  # calibration holds only if the folds train for `steps` too
     steps: Count = 3000
-    batch: Count = 512
+    batch: Count = 256
     learning_rate: Positive = 6e-3
     weight_decay: Annotated[float, Meta(ge=0)] = 0.02
 
@@ -110,7 +110,7 @@ PRESETS: dict[Preset, Settings] = {
         teachers=TeacherSettings(codec_steps=1500, shared_steps=800, own_steps=60),
         student=StudentSettings(steps=400, paths=8000, path_steps=600),
         committee=CommitteeSettings(trees=80, windows=5000),
-        recognizer=RecognizerSettings(generated=35_000, real_steps=300, steps=1000),
+        recognizer=RecognizerSettings(generated=35_000, real_steps=400, steps=1400),
         memory=MemorySettings(rows=5000, trees=40, steps=600),
         look_ahead=LookAheadSettings(steps=400),
     ),
