@@ -218,7 +218,9 @@ def _served_windows(table: TrackTable, windower: Windower, status: Array) -> Ite
     for rows, batch in window_batches(table, windower, time_order(table)):
         status[rows] = batch.status
         answered = batch.window_of_row >= 0
-        used, first_answered = np.unique(batch.window_of_row[answered], return_index=True)
+        # A batch's windows are in the order of their slots, and its rows in that of their tracks.
+        first_answered = np.sort(np.unique(batch.window_of_row[answered], return_index=True)[1])
+        used = batch.window_of_row[answered][first_answered]
         row = rows[answered][first_answered]
         track = table.track[row]
         new = _Served(batch.windows[used], row, track, batch.origin[used], batch.step[used])
