@@ -1,4 +1,4 @@
-"""Score the recognizer's stages by group folds, on any folders of training data.
+"""Score the recognizer's stages and the memory by group folds, on any folders of training data.
 
 usage: python -m tools.experiment FOLDER... [OPTIONS]
 
@@ -7,9 +7,10 @@ A stage is reused if its inputs, its settings and the code that it imports are u
 """
 
 import hashlib
+import inspect
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache
 from itertools import repeat
@@ -24,17 +25,25 @@ from joblib.externals.loky import ProcessPoolExecutor
 from torch import Tensor
 
 from cloud_trainer.cli.options import PresetOption, SeedOption, SettingsOption
-from cloud_trainer.cross_validation import out_of_fold_log_probs, train_in_fold
+from cloud_trainer.cross_validation import out_of_fold_logits, train_in_fold
+from cloud_trainer.data.dataset import Directions
 from cloud_trainer.data.folds import Fold, make_folds, out_of_fold
+from cloud_trainer.data.sequences import Sequences
 from cloud_trainer.data.tracks import read_training
+from cloud_trainer.directions import prove_directions
 from cloud_trainer.fitting.run import Run, digest
 from cloud_trainer.fitting.run_folder import library_versions
 from cloud_trainer.generator.train import TrainedGenerator, train_generator
+from cloud_trainer.memory.committee import train_memory_network
+from cloud_trainer.memory.train import train_memory
 from cloud_trainer.metrics import balanced_accuracy
 from cloud_trainer.pseudo_labels.committee import RECOGNIZER, combine, weigh_members
 from cloud_trainer.pseudo_labels.members import Committee, LogProbs, member_log_probs, new_members
 from cloud_trainer.pseudo_labels.sources import Generated, Jittered, WindowSource, synthetic_windows
+from cloud_trainer.recognizer.calibration import calibrate
+from cloud_trainer.recognizer.network import Recognizer
 from cloud_trainer.recognizer.train import TrainingSet, train_on_real
+from cloud_trainer.report.quality import memory_quality
 from cloud_trainer.settings import Settings, load_settings
 from edge_runtime.cli.running import run as run_command
 
@@ -42,12 +51,19 @@ T = TypeVar("T")
 
 ROOT = Path(__file__).parents[1]
 HELD_OUT = "held out"
+WITH_MEMORY = "with memory"
+CHANGES = "its changes in 100"
 
 
 class Source(str, Enum):
     STUDENT = "student"
     TEACHERS = "teachers"
     JITTER = "jitter"
+
+
+def source_in(fold: Fold, kind: Source) -> Source:
+    """The generator has seen every fold but the first, so the others never get its windows."""
+    return kind if fold.number == 1 else Source.JITTER
 
 
 def files_behind(function: Callable) -> list[Path]:
@@ -65,7 +81,10 @@ def hash_of(files: Sequence[Path]) -> str:
 GENERATOR_CODE = hash_of(files_behind(train_generator))
 SOURCES_CODE = hash_of([*files_behind(synthetic_windows), Path(__file__)])
 MEMBERS_CODE = hash_of([*files_behind(new_members), Path(__file__)])
+DIRECTIONS_CODE = hash_of([*files_behind(prove_directions), Path(__file__)])
 RECOGNIZER_CODE = hash_of([*files_behind(train_in_fold), Path(__file__)])
+NETWORKS_CODE = hash_of([*files_behind(train_memory_network), Path(inspect.getfile(train_memory))])
+MEMORY_CODE = hash_of([*files_behind(memory_quality), Path(__file__)])
 
 
 @dataclass(frozen=True)
@@ -82,31 +101,54 @@ class Experiment:
         pool = ProcessPoolExecutor(jobs, initializer=torch.set_num_threads, initargs=(1,))
         with pool, ThreadPoolExecutor(len(folders)) as waiters:
             columns = list(waiters.map(self.scores, folders, repeat(pool)))
-        table = 100 * pd.concat(columns, axis=1)
-        return table.assign(mean=table.mean(axis=1))
+        table = pd.concat(columns, axis=1)
+        return table.assign(mean=table.mean(axis=1, skipna=False))
 
     def scores(self, folder: Path, pool: Executor) -> pd.Series:
         """One folder's stages in order, with all their training done in the pool."""
         data = folder / "train.csv.gz"
-        examples = read_training(data, folder / "schema.toml", self.settings.max_windows).examples
-        folds = make_folds(examples, self.settings.folds, self.seed)
+        training = read_training(data, folder / "schema.toml", self.settings.max_windows)
+        folds = make_folds(training.examples, self.settings.folds, self.seed)
+        proving = pool.submit(self.prove, folds)
         windows = pool.submit(self.make_windows, folds).result()
+        examples = replace(training.examples, directions=proving.result())
+        folds = [replace(fold, examples=examples) for fold in folds]
         answers = list(pool.map(self.ask_members, folds, windows))
-        members = out_of_fold_log_probs(folds, [by_set[HELD_OUT] for by_set in answers])
-        weights = weigh_members(members, examples)
+        held_out = [by_set[HELD_OUT] for by_set in answers]
+        members = {
+            name: out_of_fold(folds, [own[name] for own in held_out]) for name in held_out[0]
+        }
 
+        committee = []
         pending = {}
-        for source in windows[0]:
-            synthetic = [
-                TrainingSet.synthetic(examples.schema, own[source], combine(said[source], weights))
-                for own, said in zip(windows, answers, strict=True)
-            ]
-            pending[f"recognizer by {source}"] = pool.map(self.train_and_predict, folds, synthetic)
-        recognizers = {name: out_of_fold(folds, list(parts)) for name, parts in pending.items()}
+        for fold, own, said in zip(folds, windows, answers, strict=True):
+            others = {name: part[~fold.is_held_out] for name, part in members.items()}
+            weights = weigh_members(others, fold.training())
+            committee.append(combine(said[HELD_OUT], weights))
+            for kind in own:
+                synthetic = TrainingSet.synthetic(examples, own[kind], combine(said[kind], weights))
+                pending[fold.number, kind] = pool.submit(self.train, fold, synthetic)
 
-        stages = members | {"committee": combine(members, weights)} | recognizers
-        rates = [balanced_accuracy(stage.argmax(1), examples.labels) for stage in stages.values()]
-        return pd.Series(rates, index=list(stages), name=folder.name)
+        def recognizers(kind: Source) -> list[Recognizer]:
+            return [pending[fold.number, source_in(fold, kind)].result() for fold in folds]
+
+        memory = pool.submit(self.remember, training.sequences, folds, recognizers(self.sources[0]))
+        stages = members | {"committee": out_of_fold(folds, committee)}
+        for kind in self.sources:
+            logits = out_of_fold_logits(folds, recognizers(kind))
+            validated = calibrate(logits, folds, self.settings.coverage).validated
+            stages[f"recognizer by {kind.value}"] = validated.probabilities
+        rates = {
+            name: 100 * balanced_accuracy(stage.argmax(1), examples.labels)
+            for name, stage in stages.items()
+        }
+        return pd.Series(rates | memory.result(), name=folder.name)
+
+    def prove(self, folds: Sequence[Fold]) -> Directions:
+        def as_plain() -> dict[str, tuple]:
+            return vars(prove_directions(folds, self.seed))
+
+        return Directions(**self._reused("directions", as_plain, DIRECTIONS_CODE, folds))
 
     def make_windows(self, folds: Sequence[Fold]) -> list[dict[str, Tensor]]:
         """Each fold's synthetic windows, by source."""
@@ -135,7 +177,11 @@ class Experiment:
             behind = None if kind == Source.JITTER else generator_inputs
             return self._reused("windows", draw, SOURCES_CODE, kind, behind, fold, count)
 
-        return [{kind.value: windows(fold, kind) for kind in self.sources} for fold in folds]
+        def by_source(fold: Fold) -> dict[str, Tensor]:
+            kinds = sorted({source_in(fold, kind) for kind in self.sources})
+            return {kind.value: windows(fold, kind) for kind in kinds}
+
+        return list(map(by_source, folds))
 
     def ask_members(self, fold: Fold, synthetic: dict[str, Tensor]) -> dict[str, LogProbs]:
         """What the fold's committee says of its held-out windows, and of each source's."""
@@ -161,14 +207,36 @@ class Experiment:
         own = self._reused("real", ask_recognizer, RECOGNIZER_CODE, recognizer, fold, asked)
         return {name: others[name] | own[name] for name in asked}
 
-    def train_and_predict(self, fold: Fold, synthetic: TrainingSet) -> Tensor:
+    def train(self, fold: Fold, synthetic: TrainingSet) -> Recognizer:
         settings = self.settings.recognizer
 
-        def predict() -> Tensor:
-            recognizer = train_in_fold(Run(self.seed), fold, synthetic, settings)
-            return recognizer.predict(fold.held_out().windows)
+        def learn() -> dict[str, Tensor]:
+            return train_in_fold(Run(self.seed), fold, synthetic, settings).state_dict()
 
-        return self._reused("recognizer", predict, RECOGNIZER_CODE, settings, fold, synthetic)
+        weights = self._reused("recognizer", learn, RECOGNIZER_CODE, settings, fold, synthetic)
+        examples = fold.examples
+        recognizer = Recognizer(examples.schema, examples.directions, len(examples.names), settings)
+        recognizer.load_state_dict(weights)
+        return recognizer.requires_grad_(False)
+
+    def remember(
+        self, sequences: Sequences, folds: Sequence[Fold], recognizers: Sequence[Recognizer]
+    ) -> dict[str, float]:
+        """The rows of the memory, which are NaN where the tracks are too short for one."""
+        weights = [recognizer.state_dict() for recognizer in recognizers]
+        inputs = (self.settings.memory, sequences, folds, weights)
+
+        def score() -> dict[str, float]:
+            # The networks keep checkpoints of their own, which outlast an edit to the filter.
+            run = self._run("memory-networks", NETWORKS_CODE, *inputs)
+            # Nothing ships, so any recognizer can stand in for the final one.
+            memory = train_memory(run, sequences, folds, recognizers, recognizers[0], self.settings)
+            if not memory:
+                return dict.fromkeys([WITH_MEMORY, CHANGES], float("nan"))
+            quality = memory_quality(memory.validated)
+            return {WITH_MEMORY: 100 * quality.scores.balanced_accuracy, CHANGES: quality.changes}
+
+        return self._reused("memory", score, MEMORY_CODE, *inputs)
 
     def _reused(self, stage: str, compute: Callable[[], T], *inputs: object) -> T:
         return self._run(stage, *inputs).cached(stage, compute)
@@ -186,7 +254,10 @@ app = typer.Typer(name="python -m tools.experiment", add_completion=False)
 def main(
     folders: Annotated[list[Path], typer.Argument(help="Each has train.csv.gz and schema.toml.")],
     source: Annotated[
-        list[Source] | None, typer.Option(help="Repeat for several. Default: student and jitter.")
+        list[Source] | None,
+        typer.Option(
+            help="Repeat for several; the first gets memory. Default: student and jitter."
+        ),
     ] = None,
     preset: PresetOption = "quick",
     settings: SettingsOption = None,

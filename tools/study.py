@@ -14,11 +14,12 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from cloud_trainer.data.dataset import Examples
-from cloud_trainer.data.folds import make_folds
+from cloud_trainer.data.folds import Fold, make_folds
+from cloud_trainer.data.sequences import Sequences
 from cloud_trainer.data.tracks import Tracks, read_test, resample
-from cloud_trainer.experiments.baselines import baseline_answers
+from cloud_trainer.directions import with_proven_directions
+from cloud_trainer.experiments.compare import Row, peer_answers, score_row
 from cloud_trainer.generator.fidelity import MAX_WINDOWS, Fidelity, measure_fidelity
-from cloud_trainer.metrics import accuracy, balanced_accuracy
 from cloud_trainer.recognizer.novelty import fit_novelty
 from cloud_trainer.settings import Settings
 from edge_runtime import Model, read_bundle
@@ -36,7 +37,7 @@ def fidelity(model: Model, training: Examples, test: Examples) -> Fidelity | Non
 
 
 def confidence_lost(model: Model, windows: Floats) -> dict[str, float]:
-    """The mean fall in the answer's probability when one feature is given its typical value."""
+    """The mean fall in a whole window's answer when one feature is given its typical value."""
     answers = model.recognize(windows, reasons=1)
     answered = answers.probabilities.argmax(1)
     rows = np.arange(len(windows))
@@ -67,11 +68,9 @@ def left_out_auroc(training: Examples, test: Examples, label: int) -> float:
     return float(roc_auc_score(test.labels == label, novelty(novelty.encoder(test.windows))))
 
 
-def baseline_scores(training: Examples, test: Examples) -> dict[str, dict[str, float]]:
-    return {
-        name: {rate.__name__: rate(answered, test.labels) for rate in (accuracy, balanced_accuracy)}
-        for name, answered in baseline_answers(training, test.windows, seed=0)
-    }
+def peer_scores(folds: list[Fold], sequences: Sequences, test: Sequences) -> dict[str, Row]:
+    answers = peer_answers(folds, sequences, test, seed=0)
+    return {name: score_row(name, answered, [test]) for name, answered in answers}
 
 
 def tracks_of(path: str, manifest: Manifest) -> Tracks:
@@ -84,15 +83,18 @@ def main(
 ) -> None:
     torch.manual_seed(0)
     with Model(read_bundle(bundle)) as model:
-        training = tracks_of(training_data, model.manifest).training_examples(
-            Settings().max_windows
-        )
-        test = tracks_of(test_data, model.manifest).test_examples()
-        sample = test.subsample(MAX_WINDOWS)
+        settings = Settings()
+        known = tracks_of(training_data, model.manifest)
+        folds = make_folds(known.training_examples(settings.max_windows), settings.folds, 0)
+        folds = with_proven_directions(folds, 0)
+        training = folds[0].examples
+        sequences = known.sequences(training.groups.unique(), settings.max_windows)
+        test = tracks_of(test_data, model.manifest)
+        sample = test.test_examples().subsample(MAX_WINDOWS)
         windows = sample.windows.numpy()
         labels = enumerate(model.manifest.labels)
         figures = {
-            "peers": baseline_scores(training, test),
+            "peers": peer_scores(folds, sequences, test.test_sequences()),
             "fidelity": fidelity(model, training, sample),
             "confidence lost": confidence_lost(model, windows),
             "AUROC when left out": {

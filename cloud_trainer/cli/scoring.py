@@ -51,15 +51,18 @@ def compare(
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Rerun the paper's experiments, and the peers, on the same windows."""
+    """Rerun the paper's experiments, and the peers, on the same tracks."""
     from cloud_trainer.experiments.compare import compare_on
 
     rows = compare_on(data, test or None, schema, chosen_settings(preset, settings), seed)
     if as_json:
         _print_json(rows)
         return
-    cells = [[name, *map(_percent, figures)] for name, *figures in map(astuple, rows)]
-    _print_table(["", "accuracy", "balanced", "precision", "F1"], cells)
+    cells = [
+        [name, *map(_percent, shares), f"{changes:.2f}"]
+        for name, *shares, changes in map(astuple, rows)
+    ]
+    _print_table(["", "accuracy", "balanced", "precision", "F1", "changes\nin 100"], cells)
 
 
 def _print_scores(scores: "Evaluation") -> None:

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from typer import Argument, Option
 
 from cloud_trainer.cli.options import (
@@ -70,9 +69,9 @@ def tune(
     chosen = chosen_settings(preset, settings, recognizer)
 
     from cloud_trainer.data.tracks import read_training
-    from cloud_trainer.experiments.tune import search
+    from cloud_trainer.experiments.tune import as_toml, search
 
     examples = read_training(data, schema, chosen.max_windows).examples
     best = search(examples, chosen, trials, seed)
     with replacing(out) as scratch:
-        scratch.write_bytes(msgspec.toml.encode(best))
+        scratch.write_bytes(as_toml(best))

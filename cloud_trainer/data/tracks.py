@@ -91,20 +91,30 @@ class Tracks:
         """The windows of these groups in order. Of too many, it takes long pieces of tracks."""
         steps = self.steps
         ends = np.flatnonzero((steps["row"] >= 0) & np.isin(steps["group"], groups))
-        elapsed, labels, groups = (
-            torch.from_numpy(steps[field][ends]) for field in ("elapsed", "label", "group")
-        )
-        limit = min(limit, self._affordable_windows() // 4)
-        length = max(2, min(PIECE_WINDOWS * self.schema.window, limit // MIN_PIECES))
-        kept, _ = pieces_within(elapsed, labels, groups, length, limit)
-        elapsed[1:][~kept[:-1]] = torch.inf
-        return Sequences(**vars(self.gather(ends[kept.numpy()])), elapsed=elapsed[kept])
+        labels, groups = (torch.from_numpy(steps[field][ends]) for field in ("label", "group"))
+        return self._in_pieces(ends, labels, groups, min(limit, self._affordable_windows() // 4))
+
+    def test_sequences(self) -> Sequences:
+        """Every window in order, or as many as memory allows, in pieces blind to the labels."""
+        ends = np.flatnonzero(self.steps["row"] >= 0)
+        labels = torch.from_numpy(self.steps["label"][ends]).clamp(max=0)
+        return self._in_pieces(ends, labels, torch.zeros_like(labels), self._affordable_windows())
 
     def test_examples(self) -> Examples:
         """The labelled windows, or as many as memory allows, drawn without regard to labels."""
         ends = self.labelled_ends()
         count = min(len(ends), self._affordable_windows())
         return self.gather(np.sort(np.random.default_rng(0).choice(ends, count, replace=False)))
+
+    def _in_pieces(
+        self, ends: Ints, labels: torch.Tensor, groups: torch.Tensor, limit: int
+    ) -> Sequences:
+        """About `limit` of these windows. Their `labels` and `groups` say which give way first."""
+        elapsed = torch.from_numpy(self.steps["elapsed"][ends])
+        length = max(2, min(PIECE_WINDOWS * self.schema.window, limit // MIN_PIECES))
+        kept, _ = pieces_within(elapsed, labels, groups, length, limit)
+        elapsed[1:][~kept[:-1]] = torch.inf
+        return Sequences(**vars(self.gather(ends[kept.numpy()])), elapsed=elapsed[kept])
 
     def _affordable_windows(self) -> int:
         values = min(MAX_VALUES, MAX_COPIES * self.steps["values"].size)

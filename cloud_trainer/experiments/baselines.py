@@ -25,14 +25,24 @@ SHORTEST_FOR_MINIROCKET = 10
 
 def peer_summaries(schema: Schema, windows: Floats) -> Floats:
     """The mean, extremes and spread of each feature, its changes, and each two angles' gap."""
+    changes, gaps = changes_and_gaps(schema, windows)
+    return summarise(windows, changes, *gaps)
+
+
+def changes_and_gaps(schema: Schema, windows: Floats) -> tuple[Floats, list[Floats]]:
+    """Each feature's change from step to step, and how far apart each two angles are."""
     angles = Features(schema.features.values()).angles
     changes = np.diff(windows, axis=1)
     changes[..., angles] = short_way(changes[..., angles])
     pairs = combinations(angles, 2)
-    gaps = [np.abs(short_way(windows[..., [a]] - windows[..., [b]])) for a, b in pairs]
-    series = [part for part in (windows, changes, *gaps) if part.size]
+    return changes, [np.abs(short_way(windows[..., [a]] - windows[..., [b]])) for a, b in pairs]
+
+
+def summarise(*series: Floats) -> Floats:
+    """[n, summaries], of series that are [n, steps, columns]."""
+    filled = [part for part in series if part.size]
     measures = (np.mean, np.min, np.max, np.std)
-    return np.hstack([measure(part, axis=1) for part in series for measure in measures])
+    return np.hstack([measure(part, axis=1) for part in filled for measure in measures])
 
 
 def baseline_answers(training: Examples, test: Tensor, seed: int) -> Iterator[tuple[str, Tensor]]:

@@ -4,12 +4,14 @@ import logging
 from statistics import fmean
 from typing import Any
 
+import msgspec
 import optuna
 from torch.nn import functional as F
 
 from cloud_trainer.cross_validation import train_in_fold, validate_committee
 from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.folds import make_folds
+from cloud_trainer.directions import with_proven_directions
 from cloud_trainer.fitting.run import start_run
 from cloud_trainer.generator.train import train_generator
 from cloud_trainer.metrics import balanced_accuracy
@@ -41,6 +43,7 @@ def search(examples: Examples, settings: Settings, trials: int, seed: int) -> Se
     with start_run(seed) as shared_run:
         trained = train_generator(shared_run, folds[0].training(), folds[0].held_out(), settings)
         run = shared_run.single_process()
+        folds = with_proven_directions(folds, seed)
         committee = validate_committee(run, folds, Generated(trained.generator.sample), settings)
 
         def objective(trial: optuna.Trial) -> float:
@@ -63,6 +66,19 @@ def search(examples: Examples, settings: Settings, trials: int, seed: int) -> Se
         study.optimize(objective, trials - 1, catch=TrainingError)
     log.info("trial %d validated best", study.best_trial.number + 1)
     return tried[study.best_trial.number]
+
+
+def as_toml(settings: Settings) -> bytes:
+    """A file for `--settings`. TOML has no word for None, so an unset key is left out."""
+
+    def without_unset(table: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: without_unset(value) if isinstance(value, dict) else value
+            for key, value in table.items()
+            if value is not None
+        }
+
+    return msgspec.toml.encode(without_unset(msgspec.to_builtins(settings)))
 
 
 def _merit(recognizer: Recognizer, held_out: Examples) -> float:

@@ -11,8 +11,10 @@ from typer.testing import CliRunner
 
 from cloud_trainer import distill, evaluate, simulate
 from cloud_trainer.cli import app
+from cloud_trainer.experiments import compare
 from cloud_trainer.experiments.baselines import baseline_answers
-from cloud_trainer.experiments.compare import DEFAULT
+from cloud_trainer.experiments.compare import DEFAULT, TREES_WITH_MEMORY, WINDOW_ALONE
+from cloud_trainer.experiments.tune import as_toml
 from cloud_trainer.settings import PRESETS, load_settings, with_overrides
 from edge_runtime.bundle import bundle_path, read_bundle
 from edge_runtime.errors import DataError, OutputError, TrainingError
@@ -44,7 +46,7 @@ def test_the_demo_recognizes_fresh_simulated_tracks(tmp_path):
     cloud_trainer("simulate", "--out", tmp_path / "tracks.csv", "--tracks", 200, "--seed", 77)
     scores = json.loads(cloud_trainer("evaluate", "demo", tmp_path / "tracks.csv", "--json"))
     assert scores["accuracy"] > 0.9
-    assert scores["set_coverage"] > 0.98
+    assert scores["set_coverage"] > read_bundle("demo").manifest.plausible.coverage - 0.02
     assert scores["unfamiliar"] < 0.02
     assert f"{scores['accuracy']:.2%}" in cloud_trainer("evaluate", "demo", tmp_path / "tracks.csv")
 
@@ -60,13 +62,26 @@ def test_compare_gives_each_experiment_a_row_and_its_default_is_what_distill_shi
     printed = cloud_trainer("compare", *training, "--test", tmp_path / "fresh.csv", "--json")
     rows = {row["name"]: row["balanced_accuracy"] for row in json.loads(printed)}
     assert {"without distillation", "BiGRU with attention", "extra trees, summaries"} < set(rows)
-    assert len(rows) >= 14
+    assert {WINDOW_ALONE, TREES_WITH_MEMORY} < set(rows)
+    assert len(rows) >= 15
     assert min(rows.values()) > 0.5
     assert min(rows[DEFAULT], rows["the committee itself"]) > 0.8
     assert "in the training data" not in caplog.text
 
     bundle = distill(tmp_path / "tracks.csv", settings=TINY)
-    assert evaluate(bundle, fresh).balanced_accuracy == pytest.approx(rows[DEFAULT], abs=1e-3)
+    assert bundle.manifest.memory
+    scores = evaluate(bundle, fresh)
+    default, alone, *_ = json.loads(printed)
+    assert scores.balanced_accuracy == pytest.approx(default["balanced_accuracy"], abs=1e-3)
+    assert scores.changes == pytest.approx(default["changes"], abs=0.1)
+    assert default["changes"] < alone["changes"]
+
+
+def test_compare_by_folds_of_tracks_too_short_for_memory(small, monkeypatch):
+    monkeypatch.setattr(compare, "OUTER_FOLDS", 2)
+    printed = cloud_trainer("compare", *small)
+    assert "changes" in printed
+    assert re.search(r"real alone +(\d+\.\d\d% +){4}0\.00", printed)
 
 
 def test_compare_reports_a_leak(small, tmp_path, caplog):
@@ -92,7 +107,7 @@ def test_baselines_weigh_a_rare_label_as_much_as_a_common_one():
 
 def test_tune_finds_better_settings_than_poor_ones_and_distill_takes_them(small, tmp_path):
     poor = with_overrides(TINY, {"recognizer": {"learning_rate": 1e-7}})
-    (tmp_path / "poor.toml").write_bytes(msgspec.toml.encode(poor))
+    (tmp_path / "poor.toml").write_bytes(as_toml(poor))
     options = ["--settings", tmp_path / "poor.toml", "--trials", 3]
     cloud_trainer("tune", *small, *options, "--out", tmp_path / "tuned.toml")
     tuned = load_settings("standard", tmp_path / "tuned.toml")
@@ -126,6 +141,13 @@ def test_a_settings_file_changes_only_what_it_names(tmp_path):
     settings = load_settings("quick", tmp_path / "settings.toml")
     assert settings.student == msgspec.structs.replace(PRESETS["quick"].student, sampling_steps=4)
     assert settings.teachers == PRESETS["quick"].teachers
+
+
+@pytest.mark.parametrize("fold_steps", [None, 1500])
+def test_a_written_settings_file_loads_as_it_was(tmp_path, fold_steps):
+    settings = with_overrides(TINY, {"coverage": 0.995, "recognizer": {"fold_steps": fold_steps}})
+    (tmp_path / "settings.toml").write_bytes(as_toml(settings))
+    assert load_settings("standard", tmp_path / "settings.toml") == settings
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,93 @@
+"""The strongest peer: boosted trees on a track's moving averages, with their answers smoothed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cloud_trainer.boosting import boosted_trees
+from cloud_trainer.data.dataset import Directions, balanced_weights, thin
+from cloud_trainer.data.folds import Split
+from cloud_trainer.data.sequences import Sequences
+from cloud_trainer.experiments.baselines import changes_and_gaps, summarise
+from cloud_trainer.metrics import balanced_accuracy
+from cloud_trainer.pseudo_labels.members import probabilities_of
+from edge_runtime.arrays import Floats
+from edge_runtime.features import Angle
+from edge_runtime.tracking.scan import Scan
+
+# In windows' lengths. The first smoothing is as good as none.
+SPANS = (1, 4, 16, 64)
+SMOOTHINGS = (0.001, 0.25, 1, 4, 16, 64)
+MAX_ROWS = 16_000
+
+
+def trees_with_memory(splits: Sequence[Split[Sequences]], test: Sequences, seed: int) -> Tensor:
+    """The labels given to the `test` windows. `splits` are the folds of the training tracks."""
+    training = splits[0].examples
+    features = _features(training)
+    labelled = training.labels >= 0
+
+    def probabilities(learnt: Tensor, asked: Tensor) -> Tensor:
+        rows = learnt.nonzero()[:, 0]
+        rows = rows[thin(training.labels[rows], training.groups[rows], MAX_ROWS)]
+        labels = training.labels[rows]
+        weights = balanced_weights(labels, training.groups[rows]) * len(rows)
+        trees = boosted_trees(
+            seed, num_leaves=15, colsample_bytree=0.25, reg_lambda=1, extra_trees=True
+        ).set_params(min_child_samples=min(40, 1 + len(rows) // 100))
+        trees.fit(features[rows].numpy(), labels.numpy(), sample_weight=weights.numpy())
+        return probabilities_of(trees, asked, len(training.names))
+
+    validated = torch.zeros(len(training), len(training.names))
+    for split in splits:
+        learnt = labelled & ~split.is_held_out
+        if split.is_held_out.any() and learnt.sum() > 1:
+            validated[split.is_held_out] = probabilities(learnt, features[split.is_held_out])
+
+    def merit(smoothing: float) -> float:
+        answered = _smoothed_answers(validated, training, smoothing)
+        return balanced_accuracy(answered[labelled], training.labels[labelled])
+
+    best = max(SMOOTHINGS, key=merit)
+    return _smoothed_answers(probabilities(labelled, _features(test)), test, best)
+
+
+def moving_means(values: Floats, tracks: Sequences, span: float) -> Floats:
+    """[n, columns]: each track's mean so far, in which a value fades by 1/e in `span` windows."""
+    track = tracks.tracks().numpy()
+    kept = np.exp(-tracks.elapsed.double().numpy() / (span * tracks.schema.window))[:, None]
+    counted = np.hstack([np.ones((len(values), 1)), values])
+    states = np.zeros((track[-1] + 1, 2, counted.shape[1]))
+    scan = Scan(track, np.ones(len(track), bool))
+    sums: Floats = scan.run(states, lambda sums, kept, new: sums * kept + new, kept, counted)
+    return sums[:, 1:] / sums[:, :1]
+
+
+def _smoothed_answers(probabilities: Tensor, tracks: Sequences, smoothing: float) -> Tensor:
+    return torch.from_numpy(moving_means(probabilities.numpy(), tracks, smoothing).argmax(1))
+
+
+def _features(tracks: Sequences) -> Tensor:
+    """[n, features]. Where an angle points is among them only if the schema says that it counts."""
+    schema = tracks.schema
+    windows = tracks.windows.numpy()
+    absolute = Directions.declared(schema).absolute
+    kinds = schema.features.items()
+    is_free = np.array([isinstance(kind, Angle) and name not in absolute for name, kind in kinds])
+    changes, gaps = changes_and_gaps(schema, windows)
+    series = [windows[..., ~is_free], changes, np.abs(changes), *gaps]
+    series = [part for part in series if part.size] or [windows]
+    newest = np.hstack([part[:, -1] for part in series]).astype(float)
+    pointing = np.radians(windows[:, -1, is_free])
+    directions = np.hstack([pointing, 2 * pointing])  # doubled, there and back are the same line
+
+    parts = [summarise(*series), newest]
+    for span in SPANS:
+        mean = moving_means(newest, tracks, span)
+        variance = moving_means(newest**2, tracks, span) - mean**2
+        sine = moving_means(np.sin(directions), tracks, span)
+        cosine = moving_means(np.cos(directions), tracks, span)
+        parts += [mean, np.sqrt(variance.clip(min=0)), np.hypot(sine, cosine)]
+    return torch.from_numpy(np.hstack(parts, dtype=np.float32))
