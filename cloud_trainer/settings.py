@@ -93,7 +93,7 @@ class LookAheadSettings(_Section, frozen=True):
 class Settings(_Section, frozen=True):
     folds: Annotated[int, Meta(ge=2)] = 5
     max_windows: Annotated[int, Meta(ge=100)] = 200_000
-    coverage: Annotated[float, Meta(gt=0, lt=1)] = 0.95
+    coverage: Annotated[float, Meta(gt=0, lt=1)] = 0.9
     teachers: TeacherSettings = TeacherSettings()
     student: StudentSettings = StudentSettings()
     committee: CommitteeSettings = CommitteeSettings()

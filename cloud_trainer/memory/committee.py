@@ -14,7 +14,7 @@ from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import sampler
 from cloud_trainer.memory.averages import averages_along
-from cloud_trainer.memory.network import MIN_PROBABILITY, MemoryNetwork, TrackEncoder
+from cloud_trainer.memory.network import MemoryNetwork, TrackEncoder
 from cloud_trainer.pseudo_labels.members import probabilities_of
 from cloud_trainer.settings import MemorySettings
 
@@ -29,6 +29,7 @@ MEMBER_WIDTH = 128
 MEMBER_NOISE = 0.3  # on the scaled features
 MEMBER_DROPOUT = 0.1
 WEIGHT_DECAY = 0.05
+MIN_PROBABILITY = 2e-3  # so that no member has a veto
 
 
 class Rows(NamedTuple):

@@ -22,7 +22,7 @@ from edge_runtime.tracking.memory import Belief, Steps, blank_states
 
 MARGIN = 0.6  # so another label takes over once it is 1.8 times as likely
 UNSEEN_CHANGES = 0.3  # from each label, shared among the others, so that any change stays possible
-JOINED_SHARE = 0.2  # of the loss, for tracks that were joined to make their label change
+JOINED_SHARE = 0.25  # of the loss, for tracks that were joined to make their label change
 UNREST_COST = 0.05  # of a whole change of the probabilities within a window's length
 PRIOR_COST = 0.2  # of a parameter's squared distance from its start, in logs, for one episode
 MAX_PIECE = 512  # windows; the time of a fit grows with its longest track

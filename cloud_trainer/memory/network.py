@@ -13,7 +13,7 @@ from cloud_trainer.recognizer.thresholds import Thresholds
 from edge_runtime.bundle.manifest import Averaging
 from edge_runtime.signals import StepSignals
 
-MIN_PROBABILITY = 2e-3  # in evidence, so that no single window outweighs a track
+MIN_PROBABILITY = 0.01  # in evidence, so that no single window outweighs a track
 MAX_VALUES = 2**25  # in the windows and averages of made-up tracks
 MIN_VARIANCE = 1e-4  # well above what is lost to rounding in a mean of squares
 

@@ -18,8 +18,8 @@ from edge_runtime.bundle.manifest import PlausibleSets
 TEMPERATURES = (0.5, 20.0)
 TEMPERATURE_COST = 0.02  # of its squared logarithm, for one group
 BIAS_COST = 0.5  # of a label's squared bias, for one of its groups
-POOLED_GROUPS = 10  # a label's threshold is shrunk as if by this many groups of all the labels
-HIGHEST_THRESHOLD = 0.5  # a label that reaches this is the likeliest, and in the set anyway
+POOLED_GROUPS = 30  # a label's threshold is shrunk as if by this many groups of all the labels
+HIGHEST_THRESHOLD = 1 / 3  # so likely a label is never ruled out, whatever the coverage allows
 FITTED_WINDOWS = 50_000
 
 
@@ -109,7 +109,7 @@ def fit_plausible_sets(
     """
     count = probabilities.shape[1]
     true = probabilities.gather(1, labels[:, None])[:, 0]
-    needed = true.where(probabilities.argmax(1) != labels, HIGHEST_THRESHOLD)
+    needed = true.where(probabilities.argmax(1) != labels, 1).clamp(max=HIGHEST_THRESHOLD)
     thresholds, order = needed.sort(descending=True)
     weights = balanced_weights(labels, groups).double()
     rate = conformal_rank(len(labels), coverage) / len(labels)
