@@ -6,6 +6,7 @@ groups from one site agree on them, and so validation alone would let them throu
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 
 from torch import Tensor
@@ -49,11 +50,15 @@ def prove_directions(folds: Sequence[Fold], seed: int) -> Directions:
     if not trials:
         return given
 
+    @cache
+    def losses(cue: Directions) -> Tensor:
+        return _losses(replace(examples, directions=given | cue), folds, seed)
+
     proven = given
-    without = _losses(replace(examples, directions=given), folds, seed)
-    decisive = DECISIVE_GAIN * float(without @ examples.weights())
+    decisive = DECISIVE_GAIN * float(losses(Directions()) @ examples.weights())
     for cue in trials:
-        gains = without - _losses(replace(examples, directions=given | cue), folds, seed)
+        # A direction brings the side of turn with it, and gets no credit for that.
+        gains = losses(Directions(handed=cue.absolute)) - losses(cue)
         gain, error = _mean_over_groups(gains, examples)
         if gain > (STANDARD_ERRORS * error if has_many else decisive):
             proven |= cue
