@@ -288,6 +288,7 @@ def _halve(steps: Array, keys: torch.Tensor, window: int) -> Array:
     span = window + HORIZON
     all_ends = np.flatnonzero(steps["row"] >= 0)
     ends = _thin_ends(steps, all_ends, len(all_ends) // 2, keys[steps["row"][all_ends]])
+    ends = np.union1d(ends, all_ends[-1:])  # the next window's `elapsed` counts from the last
     needed = np.zeros(len(steps) + HORIZON, bool)
     for offset in range(span):
         needed[ends + HORIZON - offset] = True
