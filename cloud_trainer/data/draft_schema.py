@@ -27,6 +27,8 @@ MAX_CATEGORIES = 20
 
 _ANGLE = r"\b(heading|hdg|azimuth|bearing|course|cog|yaw|direction|angle)\b"
 _TRACK_ANGLE = r"^(true |mag )?track( deg)?$"
+# Angles that are measured from the horizon or the airframe, and so mean the same at any site.
+_ABSOLUTE = r"\b(roll|pitch|bank|elevation|attack|aoa|sideslip|climb|path|relative|aspect)\b"
 _POSITION = r"\b(lat|latitude|lon|lng|longitude)\b|^(gps )?long( deg| dd)?$"
 _MOTION = r"\b(rate|speed|vel\w*|acc\w*|g)\b"  # "lat accel" is lateral
 _MEASURE = rf"{_ANGLE}|{_TRACK_ANGLE}|{_MOTION}|speed|alt|height|distance|range"
@@ -220,6 +222,8 @@ def _features(schema: Schema, columns: Sequence[Sample], table: TrackTable) -> l
             feature = replace(defaults.get(name, kind), missing=(*feature.missing, *kind.missing))
             if feature == Number() and seen.min() > 0 and seen.max() > 100 * np.median(seen):
                 notes.append('scale = "log" may suit it')
+            if isinstance(feature, Angle) and not feature.absolute:
+                notes.append("add absolute = true if its direction means the same at every site")
         if len(seen) < len(values):
             notes.append(f"missing in {len(values) - len(seen):,} rows")
         lines.append(_line(name, feature, "; ".join(notes)))
@@ -237,7 +241,9 @@ def _kind_of_number(column: Sample, seen: Floats) -> Feature:
     is_coded = len(beyond) <= MAX_MISSING_WORDS and len(np.unique(seen)) > 2 * len(beyond)
     codes = tuple(int(code) for code in beyond if is_coded and code % 1 == 0)
     is_degrees = 2 * np.pi < np.abs(seen[~np.isin(seen, codes)]).max() <= 720
-    return Angle(missing=codes) if is_degrees else Number(missing=codes)
+    if not is_degrees:
+        return Number(missing=codes)
+    return Angle(missing=codes, absolute=True if column.named_like(_ABSOLUTE) else None)
 
 
 def _line(key: str, value: Any, comment: str = "") -> str:

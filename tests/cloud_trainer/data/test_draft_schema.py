@@ -242,3 +242,15 @@ def test_the_file_at_fault_is_named(tmp_path, odd, order):
     good = save(tmp_path / "good.csv", "track_id,time,a\nx,0,1.5\nx,1,2.5\n")
     with pytest.raises(DataError, match=r"odd\.csv"):
         suggest_schema([good, save(tmp_path / "odd.csv", odd)][::order])
+
+
+def test_an_attitude_that_is_drafted_as_an_angle_is_absolute_and_a_heading_says_how(
+    tmp_path, flights
+):
+    attitudes = ["roll_angle", "Pitch Angle", "bankAngle", "angle of attack"]
+    flights[attitudes] = np.random.default_rng(0).uniform(-60, 60, (len(flights), len(attitudes)))
+    features = drafted(tmp_path, flights).features
+    assert [features[name] for name in attitudes] == [Angle(absolute=True)] * len(attitudes)
+    assert features["track"] == Angle()
+    lines = (tmp_path / "schema.toml").read_text().splitlines()
+    assert [line.split()[0] for line in lines if "add absolute = true" in line] == ["track"]
