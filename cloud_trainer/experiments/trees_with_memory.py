@@ -70,24 +70,26 @@ def _smoothed_answers(probabilities: Tensor, tracks: Sequences, smoothing: float
 
 
 def _features(tracks: Sequences) -> Tensor:
-    """[n, features]. Where an angle points is among them only if the schema says that it counts."""
+    """[n, features]. Unless an angle is `absolute`, they hide where it points and turns to."""
     schema = tracks.schema
     windows = tracks.windows.numpy()
     absolute = Directions.declared(schema).absolute
     kinds = schema.features.items()
     is_free = np.array([isinstance(kind, Angle) and name not in absolute for name, kind in kinds])
     changes, gaps = changes_and_gaps(schema, windows)
-    series = [windows[..., ~is_free], changes, np.abs(changes), *gaps]
+    series = [windows[..., ~is_free], changes[..., ~is_free], np.abs(changes), *gaps]
     series = [part for part in series if part.size] or [windows]
     newest = np.hstack([part[:, -1] for part in series]).astype(float)
+    turns = changes[:, -1:, is_free].sum(1)
     pointing = np.radians(windows[:, -1, is_free])
     directions = np.hstack([pointing, 2 * pointing])  # doubled, there and back are the same line
 
-    parts = [summarise(*series), newest]
+    parts = [summarise(*series), newest, np.abs(changes.sum(1))]
     for span in SPANS:
-        mean = moving_means(newest, tracks, span)
-        variance = moving_means(newest**2, tracks, span) - mean**2
-        sine = moving_means(np.sin(directions), tracks, span)
-        cosine = moving_means(np.cos(directions), tracks, span)
-        parts += [mean, np.sqrt(variance.clip(min=0)), np.hypot(sine, cosine)]
+        mean, square, turn, sine, cosine = (
+            moving_means(values, tracks, span)
+            for values in (newest, newest**2, turns, np.sin(directions), np.cos(directions))
+        )
+        spread = np.sqrt((square - mean**2).clip(min=0))
+        parts += [mean, spread, np.abs(turn), np.hypot(sine, cosine)]
     return torch.from_numpy(np.hstack(parts, dtype=np.float32))
