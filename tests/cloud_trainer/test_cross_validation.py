@@ -1,20 +1,15 @@
+from dataclasses import replace
+
 import torch
 
-from cloud_trainer.cross_validation import (
-    REAL_ONLY,
-    select_recognizer,
-    train_chosen,
-    validate_committee,
-)
+from cloud_trainer.cross_validation import train_in_fold, validate_committee
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.pseudo_labels import sources
 from cloud_trainer.pseudo_labels.committee import combine
-from cloud_trainer.pseudo_labels.sources import Jittered
-from cloud_trainer.recognizer.train import train_on_real
+from cloud_trainer.pseudo_labels.sources import Generated, Jittered
 from cloud_trainer.report.page import windows_to_show
-from cloud_trainer.settings import with_overrides
-from tests.support.training import TINY, examples_of, simulated_examples, small_tracks
+from tests.support.training import TINY, examples_of, small_tracks
 
 
 def test_out_of_fold_answers_come_back_in_the_windows_order():
@@ -23,16 +18,34 @@ def test_out_of_fold_answers_come_back_in_the_windows_order():
     assert (combine(committee.log_probs, committee.weights).argmax(1) == examples.labels).all()
 
 
-def test_the_real_only_recognizer_ships_where_it_validates_better():
-    examples = simulated_examples()
+def test_no_model_of_a_fold_learns_that_folds_labels():
+    examples = examples_of(small_tracks())
     folds = make_folds(examples, 2, 0)
-    undertrained = with_overrides(TINY, {"recognizer": {"fold_steps": 1}})
-    committee = validate_committee(Run(), folds, Jittered(), undertrained)
-    chosen = select_recognizer(Run(), folds, committee, undertrained.recognizer).chosen
-    assert chosen == REAL_ONLY
-    shipped = train_chosen(Run(), examples, committee, chosen, undertrained)
-    real_only = train_on_real(Run(), examples, TINY.recognizer)
-    torch.testing.assert_close(shipped.state_dict(), real_only.state_dict())
+    own = folds[1].is_held_out
+    altered = replace(examples, labels=(examples.labels + own) % 3)
+    other_folds = [fold.of(altered) for fold in folds]
+    before = validate_committee(Run(), folds, Jittered(), TINY)
+    after = validate_committee(Run(), other_folds, Jittered(), TINY)
+    for name, log_probs in before.log_probs.items():
+        assert torch.equal(log_probs[own], after.log_probs[name][own]), name
+        assert not torch.equal(log_probs[~own], after.log_probs[name][~own]), name
+    assert torch.equal(before.synthetic[1].windows, after.synthetic[1].windows)
+    first, second = (
+        train_in_fold(Run(), fold, before.synthetic[1], TINY.recognizer).predict(examples.windows)
+        for fold in (folds[1], other_folds[1])
+    )
+    assert torch.equal(first, second)
+
+
+def test_only_the_fold_that_the_generator_never_saw_gets_its_windows():
+    examples = examples_of(small_tracks())
+    folds = make_folds(examples, 3, 0)
+    seen = folds[0].training()
+    copying = Generated(lambda labels: seen.windows[torch.randint(len(seen), labels.shape)])
+    generated = validate_committee(Run(), folds, copying, TINY).synthetic
+    jittered = validate_committee(Run(), folds, Jittered(), TINY).synthetic
+    pairs = zip(generated, jittered, strict=True)
+    assert [torch.equal(one.targets, other.targets) for one, other in pairs] == [False, True, True]
 
 
 def test_checkpointed_labels_are_not_given_to_other_windows(tmp_path, monkeypatch):

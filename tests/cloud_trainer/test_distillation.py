@@ -78,7 +78,7 @@ def test_a_run_killed_in_every_stage_or_damaged_ends_in_the_same_bundle(tmp_path
     trainer_process.distill_small(broken)
     assert broken.read_bytes() == unbroken.read_bytes()
 
-    assert set(build_with_rtx(bundle)) == {"recognizer", "generator", "look_ahead"}
+    assert set(bundle.models) == {"recognizer", "generator", "memory", "look_ahead"}
     assert not any(str(ROOT).encode() in model for model in bundle.models.values())
     assert set(bundle.manifest.change_limits) >= {"height", "size", "course"}
     fresh = small_tracks(rows=10, seed=1)
@@ -159,10 +159,13 @@ def test_without_the_generator_the_bundle_and_the_report_say_so(tmp_path):
     assert evaluate(bundle, small_tracks(seed=1)).accuracy > 0.9
     assert "--no-generator" in bundle.manifest.omitted["generator"]
     assert bundle.manifest.quality["generator"] is None
-    assert "real and jittered windows" in bundle.manifest.quality["recognizer"]["candidates"]
+    assert bundle.manifest.quality["recognizer"]["trained_on"] == "real and jittered windows"
+    assert bundle.manifest.memory is None
+    assert "too short to have a past" in bundle.manifest.omitted["memory"]
     assert not list(tmp_path.glob("model.run/checkpoints/*/teachers*"))
     report = (tmp_path / "model.run/report.html").read_text()
     assert "The bundle has no generator model: it was left out" in report
+    assert "The bundle has no memory model: most training tracks" in report
 
 
 def test_more_labels_than_the_settings_leave_windows_for(tmp_path):

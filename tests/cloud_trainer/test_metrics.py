@@ -9,7 +9,7 @@ from sklearn.metrics import (
 from torch.nn import functional as F
 
 from cloud_trainer.generator.fidelity import measure_fidelity, round_like
-from cloud_trainer.metrics import balanced_accuracy, score
+from cloud_trainer.metrics import balanced_accuracy, changes_per_100, score
 from tests.support.training import examples_of, small_tracks
 
 
@@ -89,3 +89,21 @@ def test_generated_values_are_rounded_to_the_decimals_or_digits_of_the_real_ones
     real = np.array([[[10.1, 0.00123, 0.123456789], [2500.7, 456.0, 9.87654321]]], np.float32)
     rounded = round_like(np.array([[[3.14159, 3141.59, 3.14159274]]], np.float32), real)
     assert rounded.ravel().tolist() == pytest.approx([3.1, 3140, 3.14159274], rel=1e-7)
+
+
+def test_calibration_and_sets_are_scored_under_the_prior_and_each_label_has_its_coverage():
+    labels = (torch.arange(100) < 10).long()
+    even = torch.tensor([[0.501, 0.499]]).expand(100, 2)
+    columns = (even, even > 0.5, labels, torch.arange(100), ["common", "rare"])
+    as_they_occur, equally = score(*columns), score(*columns, prior=(0.5, 0.5))
+    assert as_they_occur.calibration_error == pytest.approx(0.399)
+    assert as_they_occur.set_coverage == pytest.approx(0.9)
+    assert equally.calibration_error == pytest.approx(0.001, abs=1e-6)
+    assert equally.set_coverage == pytest.approx(0.5)
+    assert [label.set_coverage for label in equally.labels.values()] == [1, 0]
+
+
+def test_changes_are_counted_only_within_a_track():
+    answered = torch.tensor([0, 0, 1, 2, 2, 2])
+    assert changes_per_100(answered, torch.tensor([0, 0, 0, 1, 1, 1])) == 25
+    assert changes_per_100(answered, torch.arange(6)) == 0

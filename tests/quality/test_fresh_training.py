@@ -1,17 +1,21 @@
 """What the product is for: freshly trained bundles, scored as they ship, on other tracks."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from msgspec.structs import replace
 
 from cloud_trainer import distill, evaluate, simulate
-from cloud_trainer.cross_validation import REAL_ONLY
 from cloud_trainer.data.tracks import read_training
 from cloud_trainer.experiments.baselines import baseline_answers
-from cloud_trainer.metrics import balanced_accuracy
+from cloud_trainer.metrics import balanced_accuracy, calibration_error, changes_per_100
 from cloud_trainer.settings import PRESETS, with_overrides
-from tests.support.training import TINY, flattened, small_schema
+from edge_runtime import Model, recognize
+from edge_runtime.features import Number
+from tests.support.training import TINY, examples_of, flattened, noisy_tracks, small_schema
 
 SCHEMA = small_schema(4, ["height", "course"])
 THOROUGH = with_overrides(
@@ -19,7 +23,8 @@ THOROUGH = with_overrides(
     {
         "max_windows": 10_000,
         "committee": {"trees": 30, "windows": 3000},
-        "recognizer": {"real_steps": 300, "fold_steps": 300, "steps": 300},
+        "recognizer": {"real_steps": 300, "steps": 300},
+        "memory": {"rows": 3000, "trees": 20, "steps": 300, "learning_rate": 0.01},
     },
 )
 
@@ -44,6 +49,19 @@ def level_tracks(heights, labels, rows, seed):
     )
 
 
+def whole_windows(bundle, frame):
+    """The figures of the recognizer, which sees each window alone."""
+    examples = examples_of(frame, bundle.manifest.schema)
+    with Model(bundle) as model:
+        probabilities = torch.from_numpy(model.recognize(examples.windows).probabilities)
+    answered = probabilities.argmax(1)
+    return SimpleNamespace(
+        accuracy=balanced_accuracy(answered, examples.labels),
+        calibration_error=calibration_error(probabilities, examples.labels, examples.weights()),
+        changes=changes_per_100(answered, examples.groups),
+    )
+
+
 @pytest.mark.timeout(900)
 def test_the_quick_preset_learns_from_scarce_tracks():
     training = simulate(140, seed=0)
@@ -51,8 +69,8 @@ def test_the_quick_preset_learns_from_scarce_tracks():
     bundle = distill(training, settings="quick")
     scores = evaluate(bundle, fresh)
     assert scores.balanced_accuracy > 0.9
-    assert scores.set_coverage > 0.975
-    assert scores.mean_set_size < 3
+    assert scores.set_coverage > PRESETS["quick"].coverage - 0.03
+    assert scores.mean_set_size < 2
     assert scores.calibration_error < 0.04
     assert scores.unfamiliar < 0.02
     assert min(scores.look_ahead.all_windows.look_ahead) > 0.85
@@ -63,10 +81,12 @@ def test_the_quick_preset_learns_from_scarce_tracks():
     for name, answers in baseline_answers(examples, tested.windows, seed=0):
         assert scores.balanced_accuracy > balanced_accuracy(answers, tested.labels) - 0.01, name
 
-    # Falling back on real windows must not hide a broken generator or committee.
+    # Memory must not hide a broken recognizer, generator or committee.
+    with Model(bundle) as model:
+        by_window = torch.from_numpy(model.recognize(tested.windows).probabilities.argmax(1))
+    assert balanced_accuracy(by_window, tested.labels) > 0.88
     quality = bundle.manifest.quality
-    candidates = quality["recognizer"]["candidates"]
-    assert candidates["real and generated windows"] > candidates[REAL_ONLY] > 0.88
+    assert quality["recognizer"]["committee_balanced_accuracy"] > 0.88
     assert quality["generator"]["fidelity"]["auc"] < 0.9
     assert bundle.manifest.omitted == {}
 
@@ -78,23 +98,30 @@ def test_the_standard_preset_is_the_quick_one_with_more_training():
 
 
 def test_labels_dealt_at_random_by_group_validate_at_chance_and_lose_their_confidence():
+    marks = {f"mark {index}": Number() for index in range(12)}  # by which to learn a track by heart
+
     def tracks(count, seed):
         rng = np.random.default_rng(seed)
         labels = rng.permutation(np.resize(["a", "b", "c"], count))
-        return level_tracks(rng.uniform(0, 9000, count), labels, rows=12, seed=seed)
+        frame = level_tracks(rng.uniform(0, 9000, count), labels, rows=12, seed=seed)
+        return frame.assign(**{name: rng.normal(size=count)[frame["id"]] for name in marks})
 
     training = tracks(90, seed=0)
-    bundle = distill(training, schema=SCHEMA, settings=THOROUGH, generator=False)
+    schema = replace(SCHEMA, features=SCHEMA.features | marks)
+    bundle = distill(training, schema=schema, settings=THOROUGH, generator=False)
     quality = bundle.manifest.quality["recognizer"]
     members = [member["balanced_accuracy"] for member in quality["committee"].values()]
-    validated = [*quality["candidates"].values(), quality["committee_balanced_accuracy"], *members]
-    assert max(validated) < 0.5
-    assert evaluate(bundle, training).accuracy > 0.8  # so a leak would show
+    answers = [quality["scores"], bundle.manifest.quality["memory"]["scores"]]
+    validated = [*members, *(scores["balanced_accuracy"] for scores in answers)]
+    assert max(*validated, quality["committee_balanced_accuracy"]) < 0.5
+    assert whole_windows(bundle, training).accuracy > 0.8  # so a leak would show
 
-    # The network is sure of its guesses, and only the temperature in the graph takes that back.
-    fresh = evaluate(bundle, tracks(900, seed=1))
-    assert fresh.calibration_error < 0.4
-    assert fresh.set_coverage > 0.97
+    # The networks are sure of their guesses, and only their calibration takes that back.
+    fresh = tracks(900, seed=1)
+    assert whole_windows(bundle, fresh).calibration_error < 0.15
+    along_tracks = evaluate(bundle, fresh)
+    assert along_tracks.calibration_error < 0.15
+    assert along_tracks.set_coverage > THOROUGH.coverage - 0.05
 
 
 def test_a_label_20_times_rarer_keeps_its_coverage():
@@ -106,4 +133,46 @@ def test_a_label_20_times_rarer_keeps_its_coverage():
 
     bundle = distill(tracks(8000, 400, seed=0), schema=SCHEMA, settings=THOROUGH, generator=False)
     for counts in [(2000, 0), (0, 2000)]:
-        assert evaluate(bundle, tracks(*counts, seed=1)).set_coverage > 0.975
+        assert evaluate(bundle, tracks(*counts, seed=1)).set_coverage > THOROUGH.coverage - 0.03
+
+
+@pytest.fixture(scope="module")
+def noisy_bundle():
+    """Trained on tracks that never change their label, with one label five times as common."""
+    torch.set_num_threads(1)
+    training = noisy_tracks([150, 30, 30], 40, seed=0)
+    return distill(training, schema=SCHEMA, settings=THOROUGH, generator=False)
+
+
+def test_memory_beats_the_window_alone_and_flickers_less(noisy_bundle):
+    fresh = noisy_tracks([50, 50, 50], 80, seed=1)
+    alone = whole_windows(noisy_bundle, fresh)
+    with_memory = evaluate(noisy_bundle, fresh)
+    assert with_memory.accuracy > alone.accuracy + 0.12
+    assert with_memory.changes < alone.changes / 4
+
+
+def test_memory_follows_two_tracks_joined_under_one_id(noisy_bundle):
+    rows = 120
+    apart = noisy_tracks([50, 50, 50], rows, seed=1)
+    apart["course"] -= apart.groupby("id")["course"].transform("mean")  # no jump marks the join
+    is_second = apart["id"] >= 75  # and so it has another label than the one that it follows
+    joined = apart.assign(id=apart["id"] % 75, time=apart["time"] + rows * is_second)
+
+    def accuracy_after_the_join(frame):
+        right = recognize(noisy_bundle, frame)["intention"] == frame["label"]
+        windows_after = apart["time"] // SCHEMA.window
+        return right[is_second & (windows_after == 10)].mean()
+
+    assert accuracy_after_the_join(joined) > accuracy_after_the_join(apart) - 0.05
+
+
+def test_calibration_under_the_stated_prior_and_each_labels_coverage_hold(noisy_bundle):
+    assert noisy_bundle.manifest.prior == pytest.approx([1 / 3] * 3)
+    fresh = noisy_tracks([200, 200, 600], 40, seed=1)
+    scores = evaluate(noisy_bundle, fresh)
+    assert scores.calibration_error < 0.04
+    assert scores.mean_set_size < 1.5
+    for name, label in scores.labels.items():
+        assert label.set_coverage > THOROUGH.coverage - 0.03, name
+    assert whole_windows(noisy_bundle, noisy_tracks([300] * 3, 10, 2)).calibration_error < 0.04

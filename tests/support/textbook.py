@@ -3,14 +3,13 @@
 The tests hold the product's faster form to it, and the benchmark exports it as the plain baseline.
 """
 
-from itertools import combinations
-
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from cloud_trainer.data.features import Columns, wrap
 from cloud_trainer.recognizer.layers import DILATIONS, EDGE_SIMILARITY
+from cloud_trainer.recognizer.signals import STRAIGHT
 
 
 def linear(dense, x):
@@ -45,7 +44,9 @@ class TextbookRecognizer(nn.Module):
 
     def __init__(self, schema, network, temperature=1.0):
         super().__init__()
-        self.columns, self.network, self.temperature = Columns(schema), network, temperature
+        self.columns = Columns(schema)
+        self.network = network
+        self.temperature = temperature
 
     def forward(self, windows):
         network = self.network
@@ -71,13 +72,18 @@ class TextbookRecognizer(nn.Module):
     def encode(self, windows):
         continuous = self.columns.continuous(windows)
         numbers, angles = self.columns.by_kind(continuous)
-        pairs = combinations(angles.split(1, -1), 2)
-        measured = torch.cat([numbers, *(wrap(a - b).abs() for a, b in pairs)], -1)
-        radians = angles.deg2rad()
+        encoder = self.network.encoder
+        pairs = zip(encoder.first.tolist(), encoder.second.tolist(), strict=True)
+        apart = [wrap(angles[..., a, None] - angles[..., b, None]).abs() for a, b in pairs]
+        measured = torch.cat([numbers, *apart], -1)
+        number_changes, turns = self.columns.by_kind(self.columns.changes(continuous))
+        turns_left = turns.sum(1, keepdim=True) < -STRAIGHT
+        side = 1 - 2 * encoder.mirrored.T * turns_left
+        radians = (side * (angles - encoder.relative.T * angles[:, -1:])).deg2rad()
         levels = torch.cat(
             [measured, radians.sin(), radians.cos(), self.columns.indicators(windows)], -1
         )
-        changes = self.columns.changes(continuous)
+        changes = torch.cat([number_changes, side * turns], -1)
 
         def extent(x):
             return [x.amin(1), x.amax(1), (x - x.mean(1, keepdim=True)).square().sum(1).sqrt()]

@@ -6,10 +6,17 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pandas as pd
+import pytest
+import torch
 
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.data.simulator import simulate
 from cloud_trainer.data.tracks import read_training
+from cloud_trainer.directions import with_proven_directions
+from cloud_trainer.fitting.run import Run
+from cloud_trainer.memory.filter import Trail
+from cloud_trainer.memory.train import train_memory
+from cloud_trainer.recognizer.train import train_on_real
 from cloud_trainer.settings import Settings, load_settings
 from edge_runtime.features import Angle, Category, Number
 from edge_runtime.schema import DEFAULT_SCHEMA, Schema
@@ -57,6 +64,74 @@ def small_tracks(labels=3, per_label=20, rows=4, seed=0):
 
 def examples_of(frame, schema=None):
     return read_training(frame, schema or small_schema(), Settings().max_windows).examples
+
+
+def sequences_of(frame, schema=None):
+    return read_training(frame, schema or small_schema(), Settings().max_windows).sequences
+
+
+def irregular_tracks(seed, rows=60):
+    """With repeated times, long gaps, missing values and labels, and wild values; and without."""
+    rng = np.random.default_rng(seed)
+    frame = small_tracks(labels=2, per_label=2, rows=rows, seed=seed)
+    frame["time"] = rng.choice([0, 0.5, 1, 1, 1, 1, 2, 3.5, 9, 14, 30], len(frame)).cumsum()
+    for name in ("height", "course", "label"):
+        frame.loc[rng.random(len(frame)) < 0.1, name] = None
+    clean = frame.copy()
+    frame.loc[rng.random(len(frame)) < 0.03, "height"] = 1e6
+    return frame, clean
+
+
+def noisy_tracks(counts, rows, seed):
+    """So many tracks of each label. A label sets the height, and the noise is as large."""
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(len(counts)), counts)
+    track, time = np.divmod(np.arange(len(labels) * rows), rows)
+    return pd.DataFrame(
+        {
+            "id": track,
+            "time": time,
+            "height": 100 + labels[track] + rng.normal(0, 1, len(track)),
+            "course": rng.uniform(0, 360, len(labels))[track] + rng.normal(0, 1, len(track)),
+            "label": [f"kind {index:02}" for index in labels[track]],
+        }
+    )
+
+
+def memory_of(frame, schema=None, settings=TINY, recognizer_of=train_on_real, thinned=None):
+    """The memory's stage of `distill`, over recognizers that had no committee, to save time."""
+    training = read_training(frame, schema or small_schema(), settings.max_windows)
+    folds = with_proven_directions(make_folds(training.examples, settings.folds, 0), 0)
+    by_fold = [recognizer_of(Run(), fold.training(), settings.recognizer) for fold in folds]
+    sequences = thinned(training.sequences) if thinned else training.sequences
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cloud_trainer.memory.train.FITTED_WINDOWS", 1000)
+        return train_memory(Run(), sequences, folds, by_fold, by_fold[0], settings)
+
+
+def remembered(memory, sequences, settings=None):
+    """A trained memory's probabilities along tracks, by torch. `settings` are another filter's."""
+    settings = settings or memory.settings.filter
+    transitions = torch.tensor(settings.transitions)
+    return Trail.along(sequences, memory.evidence, transitions).probabilities(settings)
+
+
+def accuracy_on(frame, memory, schema=None):
+    tracks = sequences_of(frame, schema)
+    return (remembered(memory, tracks).argmax(1) == tracks.labels).double().mean()
+
+
+def record_calls(patch, module, name):
+    """Let a module's function run as ever, and keep each call's arguments and result."""
+    function = getattr(module, name)
+    calls = []
+
+    def recorded(*arguments, **options):
+        calls.append((arguments, function(*arguments, **options)))
+        return calls[-1][1]
+
+    patch.setattr(module, name, recorded)
+    return calls
 
 
 def halves(examples):

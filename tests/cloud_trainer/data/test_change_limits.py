@@ -12,7 +12,7 @@ from edge_runtime.answers import Status, is_answered
 from edge_runtime.features import Number
 from edge_runtime.schema import DEFAULT_SCHEMA, Schema
 from edge_runtime.tables.reading import read_tracks
-from edge_runtime.tracking.batches import window_batches
+from edge_runtime.tracking.batches import time_order, window_batches
 from edge_runtime.tracking.tracker import Windower
 
 SIMULATED = msgspec.structs.replace(DEFAULT_SCHEMA, period=5.0)
@@ -28,7 +28,8 @@ def table_of(tracks, labels="a", seconds=1.0):
 
 
 def doubted_share(table, schema, limits):
-    status = np.concatenate([b.status for _, b in window_batches(table, Windower(schema, limits))])
+    batches = window_batches(table, Windower(schema, limits), time_order(table))
+    status = np.concatenate([batch.status for _, batch in batches])
     return (status == Status.UNFAMILIAR).sum() / is_answered(status).sum()
 
 

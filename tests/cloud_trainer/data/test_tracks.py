@@ -14,26 +14,14 @@ from cloud_trainer.data.tracks import read_test, read_training, resample
 from edge_runtime.errors import DataError
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tracking import tracker
-from edge_runtime.tracking.batches import window_batches
-from tests.support.training import examples_of, small_schema, small_tracks
-
-
-def irregular_tracks(seed, rows=60):
-    """With repeated times, late rows, long gaps, missing values and wild ones."""
-    rng = np.random.default_rng(seed)
-    frame = small_tracks(labels=2, per_label=2, rows=rows, seed=seed)
-    frame["time"] = rng.choice([0, 0.5, 1, 1, 1, 1, 2, 3.5, 9, 14, 30], len(frame)).cumsum()
-    for name in ("height", "course", "label"):
-        frame.loc[rng.random(len(frame)) < 0.1, name] = None
-    clean = frame.copy()
-    frame.loc[rng.random(len(frame)) < 0.03, "height"] = 1e6
-    return frame, clean
+from edge_runtime.tracking.batches import time_order, window_batches
+from tests.support.training import examples_of, irregular_tracks, small_schema, small_tracks
 
 
 def served(table, schema, limits):
     """Each step's first row, and its last window."""
     by_step = {}
-    for rows, batch in window_batches(table, tracker.Windower(schema, limits)):
+    for rows, batch in window_batches(table, tracker.Windower(schema, limits), time_order(table)):
         for row, index in zip(rows, batch.window_of_row, strict=True):
             if index >= 0:
                 step = (table.track[row], batch.origin[index], batch.step[index])

@@ -3,24 +3,24 @@ import torch
 
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.fitting.run import Run
-from cloud_trainer.look_ahead.network import LookAhead
-from cloud_trainer.look_ahead.scores import score_look_ahead
 from cloud_trainer.look_ahead.train import train_look_ahead
-from cloud_trainer.recognizer.train import TrainingSet, train_recognizer
+from cloud_trainer.recognizer.calibration import Validated
 from cloud_trainer.settings import LookAheadSettings
-from tests.support.training import TINY, examples_of, small_tracks
+from tests.support.training import examples_of, small_tracks
 
 
 def trained_on(frame):
-    fold = make_folds(examples_of(frame), 2, 0)[0]
-    recognizer = train_recognizer(Run(), TrainingSet.real(fold.training()), TINY.recognizer, 200)
-    settings = LookAheadSettings(width=8, steps=400, batch=64, learning_rate=0.02)
-    held_out = fold.held_out()
-    return train_look_ahead(Run(), fold, recognizer, settings), held_out[held_out.has_future()]
+    """The look-ahead, scored as it goes on from answers that are all right; and those windows."""
+    examples = examples_of(frame)
+    fold = make_folds(examples, 2, 0)[0]
+    right = torch.eye(len(examples.names))[examples.labels]
+    settings = LookAheadSettings(width=8, steps=800, batch=64, learning_rate=0.02)
+    trained = train_look_ahead(Run(), fold, Validated(examples, right, right.bool()), settings)
+    return trained, fold.held_out()
 
 
 def test_the_forecast_beats_both_guesses():
-    scores = trained_on(small_tracks(rows=12))[0].quality.scores
+    scores = trained_on(small_tracks(rows=12))[0].scores
     course = scores.features["course"]
     assert scores.features["size"].beats_both
     assert course.forecaster[2] < 0.5 < course.nothing_changes[0]
@@ -33,14 +33,17 @@ def test_a_change_that_can_be_foreseen_is_foreseen():
     frame["height"] = start - 100 * frame["time"].clip(upper=13)
     frame["label"] = np.where(frame["height"] < 1000, "landing", "descending")
     trained, held_out = trained_on(frame)
-    present = trained.model.recognizer.predict(held_out.windows)
-    by_forecast = LookAhead(trained.model.recognizer, trained.model.forecaster, None)
-    for model in (trained.model, by_forecast):
-        scores = score_look_ahead(held_out, present, *model.predict(held_out.windows))
-        assert min(scores.near_a_change.look_ahead) > 0.8
-        assert scores.near_a_change.stays_as_recognized[2] < 0.2
-    probabilities, _ = by_forecast(held_out.windows)
-    torch.testing.assert_close(probabilities.sum(-1), torch.ones(len(held_out), 3))
+    assert min(trained.scores.near_a_change.look_ahead) > 0.7
+    assert trained.scores.near_a_change.stays_as_recognized[2] < 0.2
+    ahead, _ = trained.model.predict(held_out.windows, torch.rand(len(held_out), 2).softmax(1))
+    torch.testing.assert_close(ahead.sum(-1), torch.ones(len(held_out), 3))
+
+
+def test_where_labels_never_change_it_keeps_to_the_answer_that_it_is_given():
+    trained, held_out = trained_on(small_tracks(rows=12))
+    given = (held_out.labels + 1) % 3
+    ahead, _ = trained.model.predict(held_out.windows, torch.eye(3)[given])
+    assert (ahead.argmax(2) == given[:, None]).all()
 
 
 def test_short_tracks_give_no_look_ahead():

@@ -1,11 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.metrics import calibration_error
-from cloud_trainer.recognizer.calibration import fit_plausible_sets, fit_temperature
+from cloud_trainer.recognizer.calibration import calibrate, fit_plausible_sets, fit_scaling, sets_of
 from cloud_trainer.recognizer.novelty import fit_novelty
-from edge_runtime.answers import plausible
 from tests.support.training import examples_of, small_tracks
 
 
@@ -14,22 +15,48 @@ def honest_answers(count):
     return logits, logits.softmax(1).multinomial(1)[:, 0]
 
 
-def test_the_temperature_undoes_overconfidence():
+def test_the_scaling_undoes_overconfidence_and_a_lean_to_one_label():
     logits, labels = honest_answers(20_000)
-    temperature = fit_temperature(2.5 * logits, labels)
-    assert temperature == pytest.approx(2.5, rel=0.05)
-    assert calibration_error((2.5 * logits).softmax(1), labels) > 0.1
-    assert calibration_error((2.5 * logits / temperature).softmax(1), labels) < 0.015
+    lean = torch.tensor([2.0, 0, 0, 0, 0])
+    distorted = 2.5 * (logits + lean)
+    scaling = fit_scaling(distorted, labels, torch.arange(len(labels)))
+    assert scaling.temperature == pytest.approx(2.5, rel=0.05)
+    assert (scaling.bias + lean).std() < 0.1
+    evenly = torch.full(labels.shape, 1 / len(labels))
+    assert calibration_error(distorted.softmax(1), labels, evenly) > 0.1
+    assert calibration_error(scaling.probabilities(distorted), labels, evenly) < 0.015
 
 
-@pytest.mark.parametrize("coverage", [0.9, 0.995])
-def test_plausible_sets_cover_fresh_windows_at_the_stated_rate(coverage):
+def test_the_scaling_takes_no_notice_of_how_common_the_labels_are():
     logits, labels = honest_answers(40_000)
-    probabilities = logits.softmax(1)
-    sets = fit_plausible_sets(probabilities[:20_000], labels[:20_000], coverage)
-    members = torch.from_numpy(plausible(probabilities[20_000:].numpy(), sets.threshold))
-    missed = 1 - members.gather(1, labels[20_000:, None]).float().mean()
-    assert missed == pytest.approx(1 - coverage, rel=0.35)
+    kept = (labels > 0) | (torch.rand(len(labels)) < 0.1)
+    scaling = fit_scaling(logits[kept], labels[kept], torch.arange(int(kept.sum())))
+    assert scaling.bias.abs().max() < 0.2  # under the labels' own shares, it would be near 2
+
+
+@pytest.mark.parametrize("coverage", [0.9, 0.99])
+def test_plausible_sets_cover_each_label_of_fresh_windows_at_the_stated_rate(coverage):
+    logits, labels = honest_answers(80_000)
+    logits[:, 0] -= 1  # so that it needs a threshold of its own
+    known, fresh = logits.softmax(1).chunk(2)
+    known_labels, fresh_labels = labels.chunk(2)
+    sets = fit_plausible_sets(known, known_labels, torch.arange(len(known)), coverage)
+    missed = ~sets_of(fresh, sets).gather(1, fresh_labels[:, None])[:, 0]
+    rates = fresh_labels.bincount(missed.double()) / fresh_labels.bincount()
+    assert rates.tolist() == pytest.approx([1 - coverage] * 5, rel=0.4)
+
+
+def test_a_fold_is_calibrated_without_its_own_labels():
+    examples = examples_of(small_tracks(per_label=60))
+    folds = make_folds(examples, 3, 0)
+    logits = torch.randn(len(examples), 3) + 2 * torch.eye(3)[examples.labels]
+    own = folds[0].is_held_out
+    altered = replace(examples, labels=(examples.labels + own) % 3)
+    before = calibrate(logits, folds, 0.9).validated
+    after = calibrate(logits, [fold.of(altered) for fold in folds], 0.9).validated
+    assert torch.equal(before.probabilities[own], after.probabilities[own])
+    assert torch.equal(before.plausible[own], after.plausible[own])
+    assert not torch.equal(before.probabilities[~own], after.probabilities[~own])
 
 
 def test_wrong_units_and_unseen_behaviour_are_unfamiliar_and_fresh_windows_are_not():

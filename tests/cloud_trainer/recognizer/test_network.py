@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cloud_trainer.data.dataset import Directions
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.pseudo_labels.sources import jitter
 from cloud_trainer.recognizer.bigru import BiGruAttention
@@ -23,8 +26,12 @@ from tests.support.training import (
 )
 
 
-def test_the_fast_form_equals_the_textbook_form():
-    examples = simulated_examples()
+@pytest.mark.parametrize(
+    "directions",
+    [Directions(), Directions(("heading",), ("heading",), (("azimuth", "heading"),))],
+)
+def test_the_fast_form_equals_the_textbook_form(directions):
+    examples = replace(simulated_examples(), directions=directions)
     network = train_recognizer(Run(), TrainingSet.real(examples), TINY.recognizer, 30)
     windows = examples.windows[::10]
     textbook = TextbookRecognizer(examples.schema, network)
@@ -36,7 +43,7 @@ def test_a_recognizer_built_from_sizes_alone_loads_trained_weights(architecture)
     examples = examples_of(small_tracks())
     sizes = RecognizerSettings(architecture=architecture, batch=64)
     trained = train_recognizer(Run(), TrainingSet.real(examples), sizes, 5)
-    blank = Recognizer(examples.schema, 3, sizes)
+    blank = Recognizer(examples.schema, examples.directions, 3, sizes)
     blank.load_state_dict(trained.state_dict())
     assert torch.equal(blank.predict(examples.windows), trained.predict(examples.windows))
 
@@ -60,7 +67,7 @@ def test_the_unrolled_gru_equals_torchs():
 
 
 def test_359_to_1_is_a_turn_of_2_degrees_in_any_turn():
-    encoder = Encoder(small_schema(2, ["course"]))
+    encoder = Encoder(small_schema(2, ["course"]), Directions(("course",), ("course",)))
     signals = encoder(torch.tensor([[[359.0], [1.0]], [[-1.0], [721.0]]]))
     assert signals.changes.flatten().tolist() == [2, 2]
     assert torch.equal(*signals.summary().T)
@@ -81,7 +88,7 @@ def test_any_schema_and_extreme_values_give_finite_answers(window, features, arc
         .any()
     )
     sizes = RecognizerSettings(architecture=architecture, thresholds=16)
-    network = Recognizer(examples.schema, 3, sizes)
+    network = Recognizer(examples.schema, examples.directions, 3, sizes)
     network.initialise(examples.windows, examples.labels)
     extremes = torch.tensor([0.0, 1e-38, 3e38])[torch.randint(3, examples.windows.shape)]
     assert network(torch.cat([jittered, extremes])).isfinite().all()
