@@ -94,7 +94,7 @@ def peer_answers(
     folds: Sequence[Fold], sequences: Sequences, test: Sequences, seed: int
 ) -> Answered:
     """`sequences` are the tracks of the folds' groups."""
-    yield TREES_WITH_MEMORY, trees_with_memory([fold.of(sequences) for fold in folds], test, seed)
+    yield TREES_WITH_MEMORY, trees_with_memory(folds, sequences, test, seed)
     yield from baseline_answers(folds[0].examples, test.windows, seed)
 
 

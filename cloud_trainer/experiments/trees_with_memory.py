@@ -1,6 +1,7 @@
 """The strongest peer: boosted trees on a track's moving averages, with their answers smoothed."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from cloud_trainer.boosting import boosted_trees
 from cloud_trainer.data.dataset import Directions, balanced_weights, thin
-from cloud_trainer.data.folds import Split
+from cloud_trainer.data.folds import Fold
 from cloud_trainer.data.sequences import Sequences
 from cloud_trainer.experiments.baselines import changes_and_gaps, summarise
 from cloud_trainer.metrics import balanced_accuracy
@@ -23,10 +24,12 @@ SMOOTHINGS = (0.001, 0.25, 1, 4, 16, 64)
 MAX_ROWS = 16_000
 
 
-def trees_with_memory(splits: Sequence[Split[Sequences]], test: Sequences, seed: int) -> Tensor:
-    """The labels given to the `test` windows. `splits` are the folds of the training tracks."""
-    training = splits[0].examples
-    features = _features(training)
+def trees_with_memory(
+    folds: Sequence[Fold], training: Sequences, test: Sequences, seed: int
+) -> Tensor:
+    """The labels given to the `test` windows. `training` has the tracks of the folds' groups."""
+    directions = folds[0].examples.directions
+    features = _features(training, directions)
     labelled = training.labels >= 0
 
     def probabilities(learnt: Tensor, asked: Tensor) -> Tensor:
@@ -35,13 +38,14 @@ def trees_with_memory(splits: Sequence[Split[Sequences]], test: Sequences, seed:
         labels = training.labels[rows]
         weights = balanced_weights(labels, training.groups[rows]) * len(rows)
         trees = boosted_trees(
-            seed, num_leaves=15, colsample_bytree=0.25, reg_lambda=1, extra_trees=True
+            seed, num_leaves=8, colsample_bytree=0.25, reg_lambda=1, extra_trees=True
         ).set_params(min_child_samples=min(40, 1 + len(rows) // 100))
         trees.fit(features[rows].numpy(), labels.numpy(), sample_weight=weights.numpy())
         return probabilities_of(trees, asked, len(training.names))
 
     validated = torch.zeros(len(training), len(training.names))
-    for split in splits:
+    for fold in folds:
+        split = fold.of(training)
         learnt = labelled & ~split.is_held_out
         if split.is_held_out.any() and learnt.sum() > 1:
             validated[split.is_held_out] = probabilities(learnt, features[split.is_held_out])
@@ -51,7 +55,7 @@ def trees_with_memory(splits: Sequence[Split[Sequences]], test: Sequences, seed:
         return balanced_accuracy(answered[labelled], training.labels[labelled])
 
     best = max(SMOOTHINGS, key=merit)
-    return _smoothed_answers(probabilities(labelled, _features(test)), test, best)
+    return _smoothed_answers(probabilities(labelled, _features(test, directions)), test, best)
 
 
 def moving_means(values: Floats, tracks: Sequences, span: float) -> Floats:
@@ -69,18 +73,20 @@ def _smoothed_answers(probabilities: Tensor, tracks: Sequences, smoothing: float
     return torch.from_numpy(moving_means(probabilities.numpy(), tracks, smoothing).argmax(1))
 
 
-def _features(tracks: Sequences) -> Tensor:
-    """[n, features]. Unless an angle is `absolute`, they hide where it points and turns to."""
+def _features(tracks: Sequences, allowed: Directions) -> Tensor:
+    """[n, features], which show of the angles only what is `allowed`."""
     schema = tracks.schema
     windows = tracks.windows.numpy()
-    absolute = Directions.declared(schema).absolute
-    kinds = schema.features.items()
-    is_free = np.array([isinstance(kind, Angle) and name not in absolute for name, kind in kinds])
+    angles = [name for name, kind in schema.features.items() if isinstance(kind, Angle)]
+    is_free = np.isin(list(schema.features), list(set(angles) - set(allowed.absolute)))
+    is_mirrored = np.isin(list(schema.features), list(set(angles) - set(allowed.handed)))
     changes, gaps = changes_and_gaps(schema, windows)
-    series = [windows[..., ~is_free], changes[..., ~is_free], np.abs(changes), *gaps]
+    gap_of = dict(zip(combinations(angles, 2), gaps, strict=True))
+    separations = [gap_of[pair] for pair in allowed.separations]
+    series = [windows[..., ~is_free], changes[..., ~is_mirrored], np.abs(changes), *separations]
     series = [part for part in series if part.size] or [windows]
     newest = np.hstack([part[:, -1] for part in series]).astype(float)
-    turns = changes[:, -1:, is_free].sum(1)
+    turns = changes[:, -1:, is_mirrored].sum(1)
     pointing = np.radians(windows[:, -1, is_free])
     directions = np.hstack([pointing, 2 * pointing])  # doubled, there and back are the same line
 
