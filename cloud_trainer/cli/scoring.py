@@ -79,11 +79,13 @@ def _print_scores(scores: "Evaluation") -> None:
         ["unfamiliar", _percent(scores.unfamiliar)],
     ]
     _print_table([f"{scores.windows:,} windows", "", "95% interval"], overall)
+    if scores.prior:
+        typer.echo("  Calibration and the sets weigh the labels by the bundle's prior.")
     by_label = []
     for name, label in scores.labels.items():
         figures = (label.precision.value, label.recall.value, label.f1.value, label.set_coverage)
         by_label.append([name, f"{label.windows:,}", *map(_percent, figures)])
-    _print_table(["label", "windows", "precision", "recall", "F1", "in its set"], by_label)
+    _print_table(["label", "windows", "precision", "recall", "F1", "set holds it"], by_label)
 
 
 def _print_look_ahead(scores: "AheadScores") -> None:

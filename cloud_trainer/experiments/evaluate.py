@@ -23,6 +23,7 @@ from edge_runtime.tracking.batches import time_order
 class Evaluation(Scores, frozen=True):
     """`windows` counts the answers that were scored."""
 
+    prior: tuple[float, ...]  # the bundle's; if empty, the labels count as often as they occur
     unfamiliar: float  # their share
     changes: float  # of the answer, in 100 along a track
     true_changes: float
@@ -67,6 +68,7 @@ def evaluate(bundle: Bundle | Path | str, data: Source) -> Evaluation:
     track = torch.from_numpy(table.track[rows])
     return Evaluation(
         **asdict(score(probabilities, plausible, labels, groups, manifest.labels, manifest.prior)),
+        prior=manifest.prior,
         unfamiliar=float((answers.status == Status.UNFAMILIAR).mean()),
         changes=changes_per_100(probabilities.argmax(1), track),
         true_changes=changes_per_100(labels, track),

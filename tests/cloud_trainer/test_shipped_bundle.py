@@ -114,6 +114,8 @@ def test_the_generator_learns_nothing_of_the_first_fold(run):
 def test_the_report_and_evaluate_score_the_answers_with_memory(run, fresh):
     validated = run.bundle.manifest.quality["memory"]["scores"]["balanced_accuracy"]
     assert f"<b>{validated:.2%}</b>balanced accuracy" in run.report
+    alone = run.bundle.manifest.quality["recognizer"]["scores"]["balanced_accuracy"]
+    assert f"by the window alone</th><td>{alone:.2%}" in run.report
     answered = remembered(run.results["train_memory"], fresh.sequences).argmax(1)
     right = float((answered == fresh.sequences.labels).double().mean())
     scores = evaluate(run.bundle, fresh.frame)
