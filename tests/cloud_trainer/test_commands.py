@@ -131,7 +131,8 @@ def test_the_manual_gives_every_setting_its_real_value(preset):
         values = quick if preset == "quick" and quick else standard
         for name, value in zip(names.split(", "), values.split(", "), strict=True):
             documented[section + dot + name] = value.replace(",", "")
-    assert documented == {key: str(value) for key, value in flattened(PRESETS[preset]).items()}
+    real = flattened(PRESETS[preset])
+    assert documented == {key: str(value).replace("None", "unset") for key, value in real.items()}
 
 
 def test_a_settings_file_changes_only_what_it_names(tmp_path):
