@@ -30,6 +30,7 @@ from edge_runtime.tracking.unused import unused_rows
 
 MAX_BYTES = 700_000_000  # of steps; past this, only those that some of the windows need are kept
 MAX_VALUES = 2**27  # in the windows that are gathered at once
+SEQUENCES_SHARE = 0.25  # of those values, for the windows in order, which are held beside the rest
 MAX_COPIES = 64  # of each step in those, on average: windows that overlap more add nothing
 MIN_PIECES = 50  # where tracks must be cut, so that all labels are among the pieces
 
@@ -92,7 +93,8 @@ class Tracks:
         steps = self.steps
         ends = np.flatnonzero((steps["row"] >= 0) & np.isin(steps["group"], groups))
         labels, groups = (torch.from_numpy(steps[field][ends]) for field in ("label", "group"))
-        return self._in_pieces(ends, labels, groups, min(limit, self._affordable_windows() // 4))
+        limit = min(limit, self._affordable_windows(SEQUENCES_SHARE))
+        return self._in_pieces(ends, labels, groups, limit)
 
     def test_sequences(self) -> Sequences:
         """Every window in order, or as many as memory allows, in pieces blind to the labels."""
@@ -116,8 +118,8 @@ class Tracks:
         elapsed[1:][~kept[:-1]] = torch.inf
         return Sequences(**vars(self.gather(ends[kept.numpy()])), elapsed=elapsed[kept])
 
-    def _affordable_windows(self) -> int:
-        values = min(MAX_VALUES, MAX_COPIES * self.steps["values"].size)
+    def _affordable_windows(self, share: float = 1) -> int:
+        values = min(int(share * MAX_VALUES), MAX_COPIES * self.steps["values"].size)
         return rows_within(values, (self.schema.window + HORIZON, len(self.schema.features)))
 
 

@@ -82,3 +82,8 @@ def test_made_up_tracks_change_their_label_only_where_they_are_joined():
     assert joined.changes_of_label().sum() > 10
     assert 2000 <= len(joined) < 2030
     assert torch.equal(real.elapsed, before)
+
+
+def test_a_few_tracks_stay_whole_under_a_long_window():
+    sequences = sequences_of(small_tracks(labels=2, per_label=3, rows=500), small_schema(48))
+    assert sequences.tracks().bincount().tolist() == [453] * 6
