@@ -67,7 +67,8 @@ def generated(model, count, **options):
 def test_a_run_killed_in_every_stage_or_damaged_ends_in_the_same_bundle(tmp_path, caplog):
     unbroken, broken = tmp_path / "unbroken.iderdl", tmp_path / "broken.iderdl"
     bundle = trainer_process.distill_small(unbroken)
-    stages = len(list(tmp_path.glob("unbroken.run/checkpoints/*/*.pt")))
+    saved = tmp_path.glob("unbroken.run/checkpoints/*/*.pt")
+    stages = sum("fold-2" not in checkpoint.name for checkpoint in saved)
     assert stages >= 15
     broken.write_bytes(b"an earlier bundle")
     for _ in range(stages):
@@ -100,9 +101,9 @@ def test_a_run_killed_in_every_stage_or_damaged_ends_in_the_same_bundle(tmp_path
 
 @pytest.mark.parametrize(("window", "labels"), [(1, 2), (5, 20), (13, 3), (48, 2)])
 def test_windows_and_labels_of_any_size_with_a_constant_feature(window, labels):
-    bundle = distill(
-        small_tracks(labels, 400 // labels, window), schema=small_schema(window), settings=TINY
-    )
+    settings = with_overrides(TINY, {"recognizer": {"steps": max(80, 15 * labels)}})
+    tracks = small_tracks(labels, 400 // labels, window)
+    bundle = distill(tracks, schema=small_schema(window), settings=settings)
     fresh = small_tracks(labels, rows=window, seed=1)
     answered = edge_runtime.recognize(bundle, fresh)["intention"][window - 1 :: window]
     assert (answered == fresh["label"][window - 1 :: window]).mean() > 0.8

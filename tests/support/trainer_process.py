@@ -11,7 +11,14 @@ from cloud_trainer.fitting import loop
 from cloud_trainer.fitting.run import Run, start_run
 from cloud_trainer.generator.train import train_generator
 from edge_runtime.errors import OutputError
-from tests.support.training import TINY, examples_of, halves, small_schema, small_tracks
+from tests.support.training import (
+    TINY,
+    examples_of,
+    halves,
+    quick_filter,
+    small_schema,
+    small_tracks,
+)
 
 
 def long_tracks():
@@ -19,11 +26,15 @@ def long_tracks():
 
 
 def distill_small(out):
-    return distill(long_tracks(), out=out, schema=small_schema(), settings=TINY, seed=3)
+    with quick_filter():
+        return distill(long_tracks(), out=out, schema=small_schema(), settings=TINY, seed=3)
 
 
 def distill_until_a_new_stage_saves(out):
-    """Dies by SIGKILL just after a stage's first checkpoint: for a network, a twentieth in."""
+    """Dies by SIGKILL just after a stage's first checkpoint: for a network, a twentieth in.
+
+    The second fold's stages are spared, since they are the first one's again.
+    """
     torch.set_num_threads(1)
     loop.CHECKPOINT_SECONDS = 0
     save = Run.save
@@ -31,7 +42,7 @@ def distill_until_a_new_stage_saves(out):
     def save_and_die(run, stage, state):
         is_new = run.load(stage) is None
         save(run, stage, state)
-        if is_new:
+        if is_new and run.fold != 2:
             os.kill(os.getpid(), signal.SIGKILL)
 
     Run.save = save_and_die

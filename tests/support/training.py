@@ -2,11 +2,11 @@
 
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 import numpy as np
 import pandas as pd
-import pytest
 import torch
 
 from cloud_trainer.data.folds import make_folds
@@ -98,14 +98,18 @@ def noisy_tracks(counts, rows, seed):
     )
 
 
+def quick_filter():
+    """A context in which the filter is fitted on few windows."""
+    return mock.patch("cloud_trainer.memory.train.FITTED_WINDOWS", 1000)
+
+
 def memory_of(frame, schema=None, settings=TINY, recognizer_of=train_on_real, thinned=None):
     """The memory's stage of `distill`, over recognizers that had no committee, to save time."""
     training = read_training(frame, schema or small_schema(), settings.max_windows)
     folds = with_proven_directions(make_folds(training.examples, settings.folds, 0), 0)
     by_fold = [recognizer_of(Run(), fold.training(), settings.recognizer) for fold in folds]
     sequences = thinned(training.sequences) if thinned else training.sequences
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cloud_trainer.memory.train.FITTED_WINDOWS", 1000)
+    with quick_filter():
         return train_memory(Run(), sequences, folds, by_fold, by_fold[0], settings)
 
 
