@@ -96,5 +96,6 @@ def _outline(facts: dict[str, Any], indent: str = "") -> Iterator[str]:
 
 def _cell(value: object) -> str:
     if isinstance(value, list | tuple):
-        return ", ".join(map(_cell, value))
+        is_nested = any(isinstance(part, list | tuple) for part in value)
+        return ("; " if is_nested else ", ").join(map(_cell, value)) or "none"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

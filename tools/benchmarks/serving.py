@@ -11,7 +11,7 @@ import onnx.utils
 
 from edge_runtime.answers import plausible
 from edge_runtime.arrays import Floats
-from edge_runtime.bundle import Bundle, read_bundle
+from edge_runtime.bundle import DEMO, Bundle, read_bundle
 from edge_runtime.bundle.manifest import RECOGNIZER
 from edge_runtime.client.bench import Link, Traffic, throughput
 from tools.benchmarks import triton
@@ -72,6 +72,11 @@ def measure() -> list[Row]:
         }
         for link in links.values():
             require_answers(link, bare.probabilities(windows))
+        # The demo has memory, which no baseline has, and so gives other answers than they do.
+        demo = stack.enter_context(serving(DEMO)).address
+        demo_traffic = Traffic(read_bundle(DEMO).manifest, TRACKS)
+        for name, rows in (("single with memory", 1), ("usual with memory", MESSAGE_ROWS)):
+            links[name] = stack.enter_context(track_link(demo, demo_traffic, rows))
         rates = _throughput_rows(links, bare)
         return [*rates, *_latency_rows(links), _extras_row(bundle, windows, bare, rates[0].ours)]
 
@@ -79,7 +84,7 @@ def measure() -> list[Row]:
 def _throughput_rows(links: dict[str, Link], bare: BareRuntime) -> list[Row]:
     contenders = {
         name: partial(throughput, links[name], 1)
-        for name in ("usual", "large", WINDOWS_PLAIN, WINDOWS_TUNED)
+        for name in ("usual", "usual with memory", "large", WINDOWS_PLAIN, WINDOWS_TUNED)
     }
     rates = taking_turns(
         {
@@ -89,32 +94,29 @@ def _throughput_rows(links: dict[str, Link], bare: BareRuntime) -> list[Row]:
         }
     )
     work = f"updates of {TRACKS:,} tracks, {{:,}} a message"
+    remembering = f"{work.format(MESSAGE_ROWS)}, with memory"
     return [
         *(
             Row(work.format(MESSAGE_ROWS), "/s", rates["usual"], baseline, rates[baseline])
             for baseline in (SEQUENCE, WINDOWS_PLAIN, WINDOWS_TUNED, BARE)
         ),
         Row(work.format(LARGE_MESSAGE_ROWS), "/s", rates["large"], BARE, rates[BARE]),
+        *(
+            Row(remembering, "/s", rates["usual with memory"], baseline, rates[baseline])
+            for baseline in (SEQUENCE, WINDOWS_TUNED)
+        ),
     ]
 
 
 def _latency_rows(links: dict[str, Link]) -> list[Row]:
-    delays = taking_turns(
-        {name: partial(percentiles, links[name]) for name in ("single", SEQUENCE)}
-    )
-    return [
-        Row(
-            f"one update a message, {SINGLE_UPDATE_RATE} a second: {name}",
-            "ms",
-            ours,
-            SEQUENCE,
-            theirs,
-            True,
-        )
-        for name, ours, theirs in zip(
-            ("p50", "p99"), delays["single"], delays[SEQUENCE], strict=True
-        )
-    ]
+    ours = {"single": "", "single with memory": ", with memory"}
+    delays = taking_turns({name: partial(percentiles, links[name]) for name in (*ours, SEQUENCE)})
+    rows = []
+    for name, remark in ours.items():
+        for at, percentile in enumerate(("p50", "p99")):
+            work = f"one update a message, {SINGLE_UPDATE_RATE} a second{remark}: {percentile}"
+            rows.append(Row(work, "ms", delays[name][at], SEQUENCE, delays[SEQUENCE][at], True))
+    return rows
 
 
 def _extras_row(bundle: Bundle, windows: Floats, bare: BareRuntime, serving_rate: float) -> Row:
