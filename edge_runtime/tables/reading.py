@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from edge_runtime.arrays import Floats, Ints, Mask
 from edge_runtime.errors import DataError
-from edge_runtime.features import NO_ID, Category, Features
+from edge_runtime.features import NO_ID, Category, Features, word_key
 from edge_runtime.schema import DEFAULT_SCHEMA, PER_SECOND, PLAIN_NUMBERS, Schema
 from edge_runtime.tables import numeric_times, sources, times
 from edge_runtime.tables.cells import NumberReader, Vocabulary, categories, indexed, trimmed
@@ -29,27 +29,54 @@ LATEST_SECOND = 1e11  # the year 5138: later epoch times are in a finer unit
 _REWRITTEN_ID = re.compile(
     r"\d([.,]\d+)?E\+\d+|\d[.,]\d\d[Ee][-+]\d+|#(NAME\?|[A-Z/0]+!|##+)|Err:\d{3}"
 )
+_UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 _DATE = ""  # the date that goes with a clock, under a name that no schema has
 
 log = logging.getLogger(__name__)
 
 
 def read_tracks(
-    source: Any, schema: Schema, *, labelled: bool = False, labels: Sequence[str] = ()
+    source: Any,
+    schema: Schema,
+    *,
+    labelled: bool = False,
+    labels: Sequence[str] = (),
+    needs_labels: bool = True,
 ) -> TrackTable:
     """Read a path, several paths, a DataFrame or an Arrow table, or raise `DataError`.
 
     With `labelled`, labels and groups are read too. A label that differs from one of a bundle's
-    `labels` only in case or spacing takes that spelling.
+    `labels` only in case or spacing takes that spelling. Files may lack the label column,
+    but with `needs_labels` not all of them. Without it, folders' names are labels only if one of
+    them is among `labels`.
     """
     rows = _Rows(schema, labelled)
     paths: Any = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(paths, Sequence) and all(isinstance(path, str | os.PathLike) for path in paths):
-        for file in find_files(paths):
-            rows.read(open_file(file, rows.wanted, schema.columns), file)
+        files = find_files(paths)
+        if labelled and not needs_labels:
+            rows.folders_label = _are_named_for(files, labels)
+        for number, file in enumerate(files):
+            is_last_chance = len(rows.unlabelled) == number == len(files) - 1
+            opened = open_file(file, rows.wanted, schema.columns)
+            rows.read(opened, file, needs_labels=needs_labels and is_last_chance)
     else:
-        rows.read(sources.FrameSource(source), None)
+        rows.read(sources.FrameSource(source), None, needs_labels=needs_labels)
+    if needs_labels and rows.unlabelled:
+        log.warning(
+            f"{len(rows.unlabelled):,} file(s) have no column named {schema.label!r}, so their "
+            f"tracks are unlabelled, such as {rows.unlabelled[0]}"
+        )
     return rows.table(labels)
+
+
+def _are_named_for(files: Sequence[TableFile], labels: Sequence[str]) -> bool:
+    folders = {file.label for file in files if file.label and file.in_folder}
+    if not set(map(word_key, folders)).isdisjoint(map(word_key, labels)):
+        return True
+    if folders:
+        log.info("no folder is named for a known label, so none gives one: %r", min(folders))
+    return False
 
 
 def open_file(file: TableFile, expected: Sequence[str], headerless: Sequence[str] = ()) -> Source:
@@ -83,6 +110,8 @@ class _Rows:
 
     def __init__(self, schema: Schema, labelled: bool) -> None:
         self.wanted = schema.column_names(labelled=labelled)
+        self.unlabelled: list[str] = []  # the sources that have no label column
+        self.folders_label = True
         self._schema = schema
         self._labelled = labelled
         names = (schema.id, schema.label, schema.group)
@@ -95,7 +124,7 @@ class _Rows:
         self._given_times: list[pa.Array] = []
         self._skipped: Counter[str] = Counter()
 
-    def read(self, source: Source, file: TableFile | None) -> None:
+    def read(self, source: Source, file: TableFile | None, *, needs_labels: bool) -> None:
         schema = self._schema
         found = source.find(self.wanted)
         columns = f"Its columns are {_list(source.names)}"
@@ -104,8 +133,12 @@ class _Rows:
         if file and (file.in_folder or schema.columns):
             if schema.id not in found:
                 source.add_column(schema.id, file.recording)
-            if self._labelled and schema.label not in found and file.label:
-                source.add_column(schema.label, file.label)
+            if self._labelled and schema.label not in found and file.label and self.folders_label:
+                is_pile = word_key(file.label) in _UNLABELLED_FOLDERS
+                source.add_column(schema.label, "" if is_pile else file.label)
+        if self._labelled and not needs_labels and schema.label not in source.find(self.wanted):
+            source.add_column(schema.label, "")
+            self.unlabelled.append(source.title)
         positions = source.find(self.wanted)
         if absent := [name for name in self.wanted if name not in positions]:
             advice = "Rename the columns to match the schema"
@@ -166,7 +199,7 @@ class _Rows:
                 yield _Times(time)
                 continue
             self._has_numeric_times = True
-            seconds = _in_seconds(time, numbers[clock], schema)
+            seconds = in_seconds(time, numbers[clock], schema)
             is_epoch = date is None or np.mean(seconds > numeric_times.LAST_CLOCK) > 0.5
             yield _Times(seconds, None if is_epoch else date)
 
@@ -236,7 +269,8 @@ def _list(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:80]) for name in names[:30]) + (", ..." if names[30:] else "")
 
 
-def _in_seconds(column: Column, numbers: Floats, schema: Schema) -> Floats:
+def in_seconds(column: Column, numbers: Floats, schema: Schema) -> Floats:
+    """A column's `numbers`, which count the schema's unit of time."""
     seconds = np.where(np.isfinite(numbers), numbers / PER_SECOND[schema.time_unit], np.nan)
     if schema.time_unit == "d":  # their decimals are inexact, and Julian days lie past the limit
         return seconds.round(3)
