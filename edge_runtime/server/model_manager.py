@@ -183,6 +183,9 @@ class ModelManager:
         await self.publish_health()
         announce = partial(log_event, model=self.current.identity, backend=model.backend_name)
         announce("swapped", "now serving {model} on {backend}", previous=old.identity)
+        if dropped := [name for name in old.manifest.labels if name not in model.manifest.labels]:
+            message = "{model} lacks the label(s) {labels}, so no track will get them any more"
+            announce("labels_dropped", message, WARNING, labels=", ".join(dropped))
         if model.backend_name != old.model.backend_name:
             message = "the backend is now {backend}, in place of {previous}"
             announce("backend_changed", message, WARNING, previous=old.model.backend_name)

@@ -263,3 +263,15 @@ def test_a_device_lost_during_recovery_stops_the_server(path):
 
     with pytest.raises(DeviceLostError):
         fail_and_recover()
+
+
+def test_a_swap_that_drops_labels_is_warned_of(path, caplog):
+    more, fewer = ((*BUNDLES[0].manifest.labels, "new"), ("attack", "feint", "new"))
+    with served(BundleFile(path, "onnxruntime")) as (server, _):
+        swap(server, lambda: write_bundle(toy_bundle(labels=more), path))
+        swap(server, lambda: write_bundle(toy_bundle(labels=fewer), path))
+        until(lambda: "lacks the label" in caplog.text)
+    (warning,) = [record for record in caplog.records if "lacks the label" in record.message]
+    assert warning.levelname == "WARNING"
+    assert "electronic_interference, penetration" in warning.message
+    assert "feint" not in warning.message
