@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from msgspec import Struct
 from scipy.sparse import coo_array
+from scipy.stats import t as student
 from torch import Tensor
 
 RESAMPLES = 500
@@ -23,6 +24,15 @@ class Estimate(Struct, frozen=True):
     @property
     def interval(self) -> tuple[float, float]:
         return self.low, self.high
+
+
+class Difference(Struct, frozen=True):
+    """A figure under two models, and the 95% interval of its gain, from resampling whole groups."""
+
+    before: float
+    now: float
+    low: float
+    high: float
 
 
 class LabelScores(Struct, frozen=True):
@@ -122,6 +132,34 @@ def score(
         labels=by_label,
         confusion=confusion.reshape(count, count).tolist(),
     )
+
+
+def paired_recalls(
+    was_right: Tensor, is_right: Tensor, labels: Tensor, groups: Tensor
+) -> tuple[Difference, dict[int, Difference]]:
+    """Two models' balanced accuracy on the same rows, and the recall of each label that occurs."""
+    distinct, groups = groups.unique(return_inverse=True)
+    shape = (int(labels.max()) + 1, len(distinct))
+    actual, actual_groups = _resample(labels, groups, shape)
+    before, now = (
+        _resample(labels[right], groups[right], shape)[0] / actual  # [1 + RESAMPLES, labels]
+        for right in (was_right, is_right)
+    )
+    overall = _difference(before.nanmean(1), now.nanmean(1), len(distinct))
+    occurring = [label for label, count in enumerate(actual_groups) if count]
+    return overall, {i: _difference(before[:, i], now[:, i], actual_groups[i]) for i in occurring}
+
+
+def _difference(before: Tensor, now: Tensor, groups: int) -> Difference:
+    """Resampling a few groups understates their spread, so the interval is Student's."""
+    gains = now - before
+    resampled = gains[1:][gains[1:].isfinite()]
+    reach = 2.0  # one group says nothing of another
+    if groups > 1:
+        error = float(resampled.std()) * (groups / (groups - 1)) ** 0.5
+        reach = error * float(student.ppf(1 - TAIL, groups - 1))
+    gain = float(gains[0])
+    return Difference(float(before[0]), float(now[0]), max(gain - reach, -1), min(gain + reach, 1))
 
 
 def _resample(labels: Tensor, groups: Tensor, shape: tuple[int, int]) -> tuple[Tensor, list[int]]:

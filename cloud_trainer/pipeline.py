@@ -1,7 +1,9 @@
 """`distill`: from labelled tracks to a bundle, every stage in order."""
 
 import logging
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from torch import nn
@@ -14,6 +16,7 @@ from cloud_trainer.cross_validation import (
 )
 from cloud_trainer.data.dataset import HORIZON
 from cloud_trainer.data.folds import make_folds
+from cloud_trainer.data.sheets import Sheets
 from cloud_trainer.data.simulator import simulate
 from cloud_trainer.data.tracks import Source, read_training
 from cloud_trainer.directions import with_proven_directions
@@ -35,7 +38,7 @@ from cloud_trainer.settings import Preset, Settings, load_settings
 from edge_runtime.bundle import Bundle, write_bundle
 from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, MEMORY, RECOGNIZER, Manifest
 from edge_runtime.bundle.signing import load_private_key
-from edge_runtime.errors import OutputError, TrainingError
+from edge_runtime.errors import DataError, OutputError, TrainingError
 from edge_runtime.files import check_output
 from edge_runtime.schema import Schema
 from edge_runtime.tables.paths import TABLE_FORMATS, format_of
@@ -58,6 +61,7 @@ log = logging.getLogger(__name__)
 def distill(
     data: Source = None,
     *,
+    labels: Sheets = None,
     out: Path | str | None = None,
     schema: Schema | Path | str | None = None,
     settings: Settings | Preset = "standard",
@@ -72,6 +76,7 @@ def distill(
 
     Args:
         data: Paths, a DataFrame or an Arrow table. Without any, the simulator's tracks are used.
+        labels: Label sheets, each laid over the tracks' own labels and the sheets before it.
         out: Where to write the bundle. The folder beside it gets the report, and the checkpoints
             that an interrupted run goes on from. Without it, nothing is written.
         schema: What the columns mean. By default, the paper's.
@@ -91,8 +96,10 @@ def distill(
     if not 0 <= seed < 2**32:
         raise TrainingError(f"the seed must be from 0 to {2**32 - 1}, and is {seed}")
     out = None if out is None else Path(out)
-    _check_files(out, key, data, schema)
-    training = read_training(_or_simulated(data, seed), schema, settings.max_windows)
+    if data is None and labels is not None:
+        raise DataError("a label sheet needs the tracks that it labels")
+    _check_files(out, key, [data, labels, schema])
+    training = read_training(_or_simulated(data, seed), schema, settings.max_windows, labels)
     examples = training.examples
     folds = make_folds(examples, settings.folds, seed)
     first = folds[0]
@@ -151,11 +158,11 @@ def distill(
         return _from_main_rank(shared_run, bundle)
 
 
-def _check_files(out: Path | None, key: Path | None, data: Source, schema: object) -> None:
+def _check_files(out: Path | None, key: Path | None, inputs: list[Any]) -> None:
     """Refuse now what would otherwise fail only after training."""
     if out:
-        inputs = [*(data if isinstance(data, list | tuple) else [data]), schema, key]
-        paths = [Path(item).resolve() for item in inputs if isinstance(item, str | Path)]
+        lists = [item if isinstance(item, list | tuple) else [item] for item in (*inputs, key)]
+        paths = [Path(item).resolve() for item in chain(*lists) if isinstance(item, str | Path)]
         check_output(out, paths)
         if format_of(out) in TABLE_FORMATS and set(paths) & set(out.resolve().parents):
             raise OutputError(f"{out} names a table in an input folder; end it in .iderdl")

@@ -14,6 +14,10 @@ SchemaOption = Annotated[
         help="What the columns mean; `cloud-trainer schema` drafts one. Default: the paper's.",
     ),
 ]
+LabelsOption = Annotated[
+    list[Path] | None,
+    Option("--labels", metavar="SHEET", help="A label sheet. A later one overrides an earlier."),
+]
 PresetOption = Annotated[Preset, Option("--preset", help="How long to train.")]
 SettingsOption = Annotated[
     Path | None,

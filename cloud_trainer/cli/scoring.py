@@ -13,6 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from cloud_trainer.cli.options import (
+    LabelsOption,
     PresetOption,
     SchemaOption,
     SeedOption,
@@ -23,21 +24,35 @@ from edge_runtime.cli.options import BundleArgument, DataArgument, JsonOption
 from edge_runtime.cli.running import printable
 
 if TYPE_CHECKING:
+    from cloud_trainer.experiments.against import Against
     from cloud_trainer.experiments.evaluate import Evaluation
     from cloud_trainer.look_ahead.scores import AheadScores
 
+TRACKS_SHOWN = 20
 
-def evaluate(bundle: BundleArgument, data: DataArgument, as_json: JsonOption = False) -> None:
+
+def evaluate(
+    bundle: BundleArgument,
+    data: DataArgument,
+    labels: LabelsOption = None,
+    against: Annotated[
+        str | None,
+        typer.Option("--against", metavar="BUNDLE", help="Tell whether it beats this bundle."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
     """Score a bundle on labelled tracks that it was not trained on."""
     from cloud_trainer.experiments import evaluate as evaluation
 
-    scores = evaluation.evaluate(bundle, data)
+    scores = evaluation.evaluate(bundle, data, labels=labels, against=against)
     if as_json:
         _print_json(scores)
         return
     _print_scores(scores)
     if scores.look_ahead:
         _print_look_ahead(scores.look_ahead)
+    if scores.against:
+        _print_against(scores.against)
 
 
 def compare(
@@ -45,6 +60,7 @@ def compare(
     test: Annotated[
         list[Path] | None, typer.Option("--test", help="Test tracks. Default: five folds of DATA.")
     ] = None,
+    labels: LabelsOption = None,
     schema: SchemaOption = None,
     preset: PresetOption = "standard",
     settings: SettingsOption = None,
@@ -54,7 +70,7 @@ def compare(
     """Rerun the paper's experiments, and the peers, on the same tracks."""
     from cloud_trainer.experiments.compare import compare_on
 
-    rows = compare_on(data, test or None, schema, chosen_settings(preset, settings), seed)
+    rows = compare_on(data, test or None, schema, chosen_settings(preset, settings), seed, labels)
     if as_json:
         _print_json(rows)
         return
@@ -100,6 +116,30 @@ def _print_look_ahead(scores: "AheadScores") -> None:
         [name, *map(_numbers, astuple(by_guess))] for name, by_guess in scores.features.items()
     ]
     _print_table(["mean error", "forecaster", "nothing changes", "straight line"], errors)
+
+
+def _print_against(against: "Against") -> None:
+    overall = against.balanced_accuracy
+    verdict = "better than" if overall.low > 0 else "not clearly different from"
+    verdict = "worse than" if overall.high < 0 else verdict
+    typer.echo(f"On {against.rows:,} rows, it is {verdict} bundle {against.other}.")
+    figures = [("balanced accuracy", overall)]
+    figures += [(f"recall of {name}", recall) for name, recall in against.recall.items()]
+    gains = []
+    for name, figure in figures:
+        before, now, low, high = astuple(figure)
+        interval = f"{low:+.1%} to {high:+.1%}"
+        gains.append([name, _percent(before), _percent(now), f"{now - before:+.1%}", interval])
+    _print_table(["", "before", "now", "gain", "95% interval"], gains)
+    shifts = {"right": against.confidence_when_right, "wrong": against.confidence_when_wrong}
+    means = [[f"when {when}", *map(_percent, astuple(shift))] for when, shift in shifts.items()]
+    _print_table(["mean confidence", "before", "now"], means)
+    changed = against.changed_tracks
+    shown = f"; the {TRACKS_SHOWN} longest follow" if len(changed) > TRACKS_SHOWN else ""
+    typer.echo(f"{len(changed):,} track(s) have another commonest answer{shown}.")
+    if changed:
+        cells = [list(map(str, astuple(track))) for track in changed[:TRACKS_SHOWN]]
+        _print_table(["track", "rows", "label", "before", "now"], cells)
 
 
 def _percent(share: float) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cloud_trainer.cli.options import (
+    LabelsOption,
     PresetOption,
     RecognizerOption,
     SchemaOption,
@@ -21,8 +22,9 @@ def distill(
     out: Annotated[Path, Option("--out", help="The bundle to write, such as model.iderdl.")],
     data: Annotated[
         list[Path] | None,
-        Argument(metavar="[DATA]...", help="Labelled tracks. Default: simulated ones."),
+        Argument(metavar="[DATA]...", help="Tracks, labelled or not. Default: simulated ones."),
     ] = None,
+    labels: LabelsOption = None,
     schema: SchemaOption = None,
     preset: PresetOption = "standard",
     settings: SettingsOption = None,
@@ -43,6 +45,7 @@ def distill(
 
     pipeline.distill(
         data or None,
+        labels=labels or None,
         out=out,
         schema=schema,
         settings=chosen,
@@ -58,6 +61,7 @@ def tune(
         Path, Option("--out", help="The settings file to write, for `distill --settings`.")
     ] = Path("tuned.toml"),
     trials: Annotated[int, Option("--trials", min=1, envvar="IDERDL_TRIALS")] = 20,
+    labels: LabelsOption = None,
     schema: SchemaOption = None,
     preset: PresetOption = "standard",
     settings: SettingsOption = None,
@@ -65,13 +69,13 @@ def tune(
     seed: SeedOption = 0,
 ) -> None:
     """Search for the recognizer's best settings, on validation tracks."""
-    check_output(out, [*data, *filter(None, [schema])], suffixes=[".toml"])
+    check_output(out, [*data, *(labels or []), *filter(None, [schema])], suffixes=[".toml"])
     chosen = chosen_settings(preset, settings, recognizer)
 
     from cloud_trainer.data.tracks import read_training
     from cloud_trainer.experiments.tune import as_toml, search
 
-    examples = read_training(data, schema, chosen.max_windows).examples
+    examples = read_training(data, schema, chosen.max_windows, labels).examples
     best = search(examples, chosen, trials, seed)
     with replacing(out) as scratch:
         scratch.write_bytes(as_toml(best))

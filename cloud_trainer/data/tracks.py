@@ -16,13 +16,13 @@ from cloud_trainer.data.dataset import HORIZON, Directions, Examples, thin, thin
 from cloud_trainer.data.overlap import Fingerprints, fingerprint
 from cloud_trainer.data.period import median_period
 from cloud_trainer.data.sequences import PIECE_WINDOWS, Sequences, pieces_within
+from cloud_trainer.data.sheets import Sheets, read_labelled
 from cloud_trainer.fitting.sampling import rows_within
 from edge_runtime.arrays import Array, Floats, Ints
 from edge_runtime.bundle.manifest import ChangeLimits
 from edge_runtime.errors import DataError
 from edge_runtime.features import Features
 from edge_runtime.schema import DEFAULT_SCHEMA, Schema, load_schema
-from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.table import TrackTable
 from edge_runtime.tracking.batches import time_order, window_batches
 from edge_runtime.tracking.tracker import Windower
@@ -133,11 +133,13 @@ class TrainingData:
     fingerprints: Fingerprints
 
 
-def read_training(data: Source, schema: Schema | Path | str | None, limit: int) -> TrainingData:
+def read_training(
+    data: Source, schema: Schema | Path | str | None, limit: int, sheets: Sheets = None
+) -> TrainingData:
     """Read labelled tracks, and keep about `limit` of their windows at most."""
     if not isinstance(schema, Schema):
         schema = DEFAULT_SCHEMA if schema is None else load_schema(Path(schema))
-    table = read_tracks(data, schema, labelled=True)
+    table = read_labelled(data, schema, sheets)
     if schema.period is None:
         schema = msgspec.structs.replace(schema, period=median_period(table))
     change_limits = learn_change_limits(table, schema)
@@ -149,9 +151,11 @@ def read_training(data: Source, schema: Schema | Path | str | None, limit: int) 
     return TrainingData(examples, sequences, change_limits, fingerprints)
 
 
-def read_test(data: Source, schema: Schema, names: Sequence[str]) -> TrackTable:
+def read_test(
+    data: Source, schema: Schema, names: Sequence[str], sheets: Sheets = None
+) -> TrackTable:
     """Read labelled tracks under a model's schema, and number their labels as the model does."""
-    table = read_tracks(data, schema, labelled=True, labels=names)
+    table = read_labelled(data, schema, sheets, names)
     if unknown := sorted(set(table.labels) - set(names)):
         raise DataError(
             f"the model was not trained on the label {unknown[0]!r}; "

@@ -23,6 +23,7 @@ from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.folds import Fold, make_folds
 from cloud_trainer.data.overlap import warn_of_overlap
 from cloud_trainer.data.sequences import Sequences
+from cloud_trainer.data.sheets import Sheets
 from cloud_trainer.data.tracks import Source, read_test, read_training, resample
 from cloud_trainer.directions import with_proven_directions
 from cloud_trainer.experiments.baselines import MINIROCKET, baseline_answers
@@ -59,10 +60,18 @@ class Row(Struct, frozen=True):
 
 
 def compare_on(
-    data: Source, test: Source, schema: Path | None, settings: Settings, seed: int
+    data: Source,
+    test: Source,
+    schema: Path | None,
+    settings: Settings,
+    seed: int,
+    sheets: Sheets = None,
 ) -> list[Row]:
-    """Without `test`, each of five folds of the data is the test set in turn."""
-    training = read_training(data, schema, settings.max_windows)
+    """Without `test`, each of five folds of the data is the test set in turn.
+
+    The label `sheets` are for the data, and not for `test`.
+    """
+    training = read_training(data, schema, settings.max_windows, sheets)
     examples = training.examples
     if test is None:
         outer = [(f, f.of(training.sequences)) for f in make_folds(examples, OUTER_FOLDS, seed)]

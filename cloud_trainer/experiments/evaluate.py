@@ -6,8 +6,10 @@ import torch
 from msgspec.structs import asdict
 
 from cloud_trainer.data.dataset import HORIZON
-from cloud_trainer.data.overlap import warn_of_overlap
+from cloud_trainer.data.overlap import Fingerprints, warn_of_overlap
+from cloud_trainer.data.sheets import Sheets
 from cloud_trainer.data.tracks import Source, Tracks, read_test, resample
+from cloud_trainer.experiments.against import Against, Said, compare_answers
 from cloud_trainer.fitting.run_folder import load_fingerprints, run_folder
 from cloud_trainer.look_ahead.scores import AheadScores, score_look_ahead
 from cloud_trainer.metrics import Scores, changes_per_100, score
@@ -17,6 +19,7 @@ from edge_runtime.bundle.manifest import LOOK_AHEAD
 from edge_runtime.errors import DataError
 from edge_runtime.model import Model
 from edge_runtime.offline import recognize_table
+from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tracking.batches import time_order
 
 
@@ -28,33 +31,42 @@ class Evaluation(Scores, frozen=True):
     changes: float  # of the answer, in 100 along a track
     true_changes: float
     look_ahead: AheadScores | None
+    against: Against | None
 
 
-def evaluate(bundle: Bundle | Path | str, data: Source) -> Evaluation:
+def evaluate(
+    bundle: Bundle | Path | str,
+    data: Source,
+    *,
+    labels: Sheets = None,
+    against: Bundle | Path | str | None = None,
+) -> Evaluation:
     """Score the answer that `recognize` gives to each labelled row that gets one.
 
     Args:
         bundle: Given as a path with its run folder beside it, trained-on tracks get a warning.
         data: Paths, a DataFrame or an Arrow table.
+        labels: Label sheets, each laid over the tracks' own labels and the sheets before it.
+        against: An earlier bundle, to tell whether this one is better.
 
     Raises:
         BundleError: The bundle cannot be read.
         DataError: The data cannot be read, has an unknown label, or has no labelled window.
     """
-    trained_on = None
-    if not isinstance(bundle, Bundle):
-        path = Path(bundle)
-        bundle = read_bundle(bundle)
-        trained_on = load_fingerprints(run_folder(path))
+    bundle, trained_on = _opened(bundle)
+    other, other_trained_on = (None, None) if against is None else _opened(against)
     manifest = bundle.manifest
-    table = read_test(data, manifest.schema, manifest.labels)
-    if trained_on:
-        warn_of_overlap(trained_on, table)
+    table = read_test(data, manifest.schema, manifest.labels, labels)
+    for fingerprints in filter(None, (trained_on, other_trained_on)):
+        warn_of_overlap(fingerprints, table)
     tracks = resample(table, manifest.schema, manifest.change_limits)
     with Model(bundle) as model:
         ahead = HORIZON if LOOK_AHEAD in manifest.models else 0
         answers = recognize_table(model, table, ahead=ahead)
         look_ahead = _score_look_ahead(model, tracks, answers)
+    comparison = None
+    if other:
+        comparison = compare_answers(table, Said(bundle, answers), _said_by(other, data))
 
     order = time_order(table)
     rows = order[(answers.answered & (table.label >= 0))[order]]
@@ -63,17 +75,31 @@ def evaluate(bundle: Bundle | Path | str, data: Source) -> Evaluation:
     answers = answers[rows]
     probabilities = torch.from_numpy(answers.probabilities)
     plausible = torch.from_numpy(answers.plausible)
-    labels = torch.from_numpy(table.label[rows]).long()
+    truth = torch.from_numpy(table.label[rows]).long()
     groups = torch.from_numpy(table.group[rows])
     track = torch.from_numpy(table.track[rows])
     return Evaluation(
-        **asdict(score(probabilities, plausible, labels, groups, manifest.labels, manifest.prior)),
+        **asdict(score(probabilities, plausible, truth, groups, manifest.labels, manifest.prior)),
         prior=manifest.prior,
         unfamiliar=float((answers.status == Status.UNFAMILIAR).mean()),
         changes=changes_per_100(probabilities.argmax(1), track),
-        true_changes=changes_per_100(labels, track),
+        true_changes=changes_per_100(truth, track),
         look_ahead=look_ahead,
+        against=comparison,
     )
+
+
+def _opened(bundle: Bundle | Path | str) -> tuple[Bundle, Fingerprints | None]:
+    """The bundle, and what it was trained on if its run folder is beside it."""
+    if isinstance(bundle, Bundle):
+        return bundle, None
+    return read_bundle(bundle), load_fingerprints(run_folder(Path(bundle)))
+
+
+def _said_by(bundle: Bundle, data: Source) -> Said:
+    """The data is read again, since this bundle's schema may differ."""
+    with Model(bundle) as model:
+        return Said(bundle, recognize_table(model, read_tracks(data, bundle.manifest.schema)))
 
 
 def _score_look_ahead(model: Model, tracks: Tracks, answers: Answers) -> AheadScores | None:
