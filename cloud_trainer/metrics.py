@@ -37,6 +37,7 @@ class Difference(Struct, frozen=True):
 
 class LabelScores(Struct, frozen=True):
     windows: int
+    groups: int
     precision: Estimate
     recall: Estimate
     f1: Estimate
@@ -111,6 +112,7 @@ def score(
     by_label = {
         name: LabelScores(
             windows=int(actual[0, i]),
+            groups=actual_groups[i],
             precision=_estimate(hits[:, i] / answered[:, i], answered_groups[i]),
             recall=_estimate(hits[:, i] / actual[:, i], actual_groups[i]),
             f1=_estimate(2 * hits[:, i] / (actual[:, i] + answered[:, i]), actual_groups[i]),

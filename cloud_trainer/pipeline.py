@@ -28,12 +28,12 @@ from cloud_trainer.look_ahead.network import ShippedLookAhead
 from cloud_trainer.look_ahead.train import TrainedLookAhead, train_look_ahead
 from cloud_trainer.memory.network import ShippedMemory
 from cloud_trainer.memory.train import TrainedMemory, train_memory
+from cloud_trainer.novelty.train import TrainedNovelty, train_novelty
 from cloud_trainer.pseudo_labels.sources import Generated, Jittered
 from cloud_trainer.recognizer.calibration import calibrate, equal_prior
 from cloud_trainer.recognizer.network import ShippedRecognizer
-from cloud_trainer.recognizer.novelty import fit_novelty
 from cloud_trainer.report.page import write_report
-from cloud_trainer.report.quality import measure_quality
+from cloud_trainer.report.quality import Quality, measure_quality
 from cloud_trainer.settings import Preset, Settings, load_settings
 from edge_runtime.bundle import Bundle, write_bundle
 from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, MEMORY, RECOGNIZER, Manifest
@@ -54,6 +54,10 @@ TOO_SHORT = (
     "too few training tracks have a number or an angle, "
     f"and go on for {HORIZON} labelled steps after a window"
 )
+NO_UNLABELLED = (
+    "there were no unlabelled tracks to learn from, so the bundle cannot know what else flies: "
+    "a track of any other kind may get one of its labels, with confidence, and not be `unfamiliar`"
+)
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +73,7 @@ def distill(
     key: Path | None = None,
     generator: bool = True,
 ) -> Bundle:
-    """Train a bundle on labelled tracks.
+    """Train a bundle on labelled tracks, and on any unlabelled ones beside them.
 
     Example:
         >>> bundle = distill("tracks.csv", out="model.iderdl", settings="quick")
@@ -103,7 +107,7 @@ def distill(
     examples = training.examples
     folds = make_folds(examples, settings.folds, seed)
     first = folds[0]
-    data_digest = digest(examples, training.sequences)
+    data_digest = digest(examples, training.sequences, training.unlabelled)
     inputs = {"data": data_digest, "schema": examples.schema, "settings": settings}
 
     with open_run(out, seed, inputs | {"generator": generator}) as shared_run:
@@ -124,17 +128,24 @@ def distill(
         by_fold = train_in_folds(run, folds, committee, settings.recognizer)
         recognizer = train_on_all(run, examples, committee, settings)
         calibration = calibrate(out_of_fold_logits(folds, by_fold), folds, settings.coverage)
-        novelty = fit_novelty(examples, folds)
+
+        _say(run, "learning what is unfamiliar")
+        sequences, unlabelled = training.sequences, training.unlabelled
+        novelty = train_novelty(run, folds, sequences, unlabelled, settings.novelty)
 
         _say(run, "training the memory and the look-ahead")
-        memory = train_memory(run, training.sequences, folds, by_fold, recognizer, settings)
+        memory = train_memory(
+            run, sequences, folds, by_fold, recognizer, settings, novelty.familiar
+        )
         answers = (memory or calibration).validated
-        look_ahead = train_look_ahead(run, folds[0], answers, settings.look_ahead)
-        quality = measure_quality(run, folds, trained, committee, calibration, memory, look_ahead)
+        look_ahead = train_look_ahead(run, folds[0], answers, settings.look_ahead, unlabelled)
+        quality = measure_quality(
+            run, folds, trained, committee, calibration, novelty, memory, look_ahead
+        )
 
         _say(run, "exporting and checking the models")
-        shipped = ShippedRecognizer(recognizer, calibration.scaling, novelty)
-        models, omitted = _models_to_ship(shipped, trained, memory, look_ahead)
+        shipped = ShippedRecognizer(recognizer, calibration.scaling, novelty.of_windows)
+        models, omitted = _models_to_ship(shipped, novelty, trained, memory, look_ahead)
         manifest = Manifest(
             schema=examples.schema,
             labels=examples.names,
@@ -149,11 +160,13 @@ def distill(
         )
         run.reseed("references")
         bundle = make_bundle(manifest, models, examples)
+        _say_what_is_unknown(quality)
         if out:
+            origins = training.origins_of_sequences if memory else training.origins_of_examples
             report = run_folder(out) / "report.html"
             write_bundle(bundle, out, private_key=key)
             save_fingerprints(run_folder(out), training.fingerprints)
-            write_report(report, run, bundle, quality, trained, first)
+            write_report(report, run, bundle, quality, trained, first, answers, origins)
             log.info("wrote %s, and its report %s", out, report)
         return _from_main_rank(shared_run, bundle)
 
@@ -184,6 +197,14 @@ def _say(run: Run, message: str) -> None:
         log.info(message)
 
 
+def _say_what_is_unknown(quality: Quality) -> None:
+    if quality.unlabelled:
+        share = f"{quality.unlabelled.unlike_share:.0%}"
+        log.info("%s of the unlabelled tracks are unlike any labelled one, so `unfamiliar`", share)
+    else:
+        log.info(NO_UNLABELLED)
+
+
 def _from_main_rank(run: Run, own: Bundle | None) -> Bundle:
     bundle = run.ranks.gather(own)[0]
     assert bundle is not None
@@ -192,6 +213,7 @@ def _from_main_rank(run: Run, own: Bundle | None) -> Bundle:
 
 def _models_to_ship(
     shipped: ShippedRecognizer,
+    novelty: TrainedNovelty,
     trained: TrainedGenerator | None,
     memory: TrainedMemory | None,
     look_ahead: TrainedLookAhead | None,
@@ -203,8 +225,8 @@ def _models_to_ship(
         models[GENERATOR] = trained.generator
     else:
         omitted[GENERATOR] = COPIES if trained else NOT_ASKED_FOR
-    if memory:
-        models[MEMORY] = ShippedMemory(memory.evidence, shipped.novelty)
+    if memory and novelty.of_tracks:
+        models[MEMORY] = ShippedMemory(memory.evidence, novelty.of_tracks)
     else:
         omitted[MEMORY] = ONE_WINDOW
     if look_ahead:

@@ -83,6 +83,14 @@ class MemorySettings(_Section, frozen=True):
     learning_rate: Positive = 6e-3
 
 
+class NoveltySettings(_Section, frozen=True):
+    width: Count = 32
+    rows: Annotated[int, Meta(ge=100)] = 24_000
+    steps: Count = 600
+    batch: Count = 256
+    learning_rate: Positive = 1e-2
+
+
 class LookAheadSettings(_Section, frozen=True):
     width: Count = 32
     steps: Count = 2500
@@ -99,6 +107,7 @@ class Settings(_Section, frozen=True):
     committee: CommitteeSettings = CommitteeSettings()
     recognizer: RecognizerSettings = RecognizerSettings()
     memory: MemorySettings = MemorySettings()
+    novelty: NoveltySettings = NoveltySettings()
     look_ahead: LookAheadSettings = LookAheadSettings()
 
 
@@ -112,6 +121,7 @@ PRESETS: dict[Preset, Settings] = {
         committee=CommitteeSettings(trees=80, windows=5000),
         recognizer=RecognizerSettings(generated=35_000, real_steps=400, steps=1400),
         memory=MemorySettings(rows=5000, trees=40, steps=600),
+        novelty=NoveltySettings(rows=12_000, steps=400),
         look_ahead=LookAheadSettings(steps=400),
     ),
 }

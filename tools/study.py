@@ -20,7 +20,7 @@ from cloud_trainer.data.tracks import Tracks, read_test, resample
 from cloud_trainer.directions import with_proven_directions
 from cloud_trainer.experiments.compare import Row, peer_answers, score_row
 from cloud_trainer.generator.fidelity import MAX_WINDOWS, Fidelity, measure_fidelity
-from cloud_trainer.recognizer.novelty import fit_novelty
+from cloud_trainer.novelty.distance import fit_distance
 from cloud_trainer.settings import Settings
 from edge_runtime import Model, read_bundle
 from edge_runtime.answers import Status
@@ -64,7 +64,7 @@ def left_out_auroc(training: Examples, test: Examples, label: int) -> float:
     rest = training[training.labels != label]
     names = rest.names[:label] + rest.names[label + 1 :]
     rest = replace(rest, names=names, labels=rest.labels - (rest.labels > label).long())
-    novelty = fit_novelty(rest, make_folds(rest, 5, 0))
+    novelty = fit_distance(rest, make_folds(rest, 5, 0))
     return float(roc_auc_score(test.labels == label, novelty(novelty.encoder(test.windows))))
 
 

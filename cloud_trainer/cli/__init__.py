@@ -10,6 +10,7 @@ for command in (
     data.schema,
     training.distill,
     scoring.evaluate,
+    training.suggest,
     scoring.compare,
     training.tune,
     signing.keygen,

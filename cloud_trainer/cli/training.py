@@ -1,5 +1,6 @@
-"""`distill` and `tune`."""
+"""`distill`, `suggest` and `tune`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -14,8 +15,10 @@ from cloud_trainer.cli.options import (
     SettingsOption,
     chosen_settings,
 )
-from edge_runtime.cli.options import DataArgument
+from edge_runtime.cli.options import BundleArgument, DataArgument
 from edge_runtime.files import check_output, replacing
+
+log = logging.getLogger(__name__)
 
 
 def distill(
@@ -53,6 +56,21 @@ def distill(
         key=key,
         generator=not no_generator,
     )
+
+
+def suggest(
+    bundle: BundleArgument,
+    data: DataArgument,
+    out: Annotated[Path, Option("--out", help="The label sheet to write, such as to-label.csv.")],
+    count: Annotated[int, Option("--count", min=1, help="How many rows to suggest.")] = 20,
+    labels: LabelsOption = None,
+) -> None:
+    """Name the unlabelled tracks most worth labelling next, in a label sheet to fill in."""
+    from cloud_trainer import suggestions
+
+    check_output(out, [*data, *(labels or [])])
+    sheet = suggestions.suggest(bundle, data, labels=labels or None, count=count, out=out)
+    log.info("wrote %s: fill in its %d labels, and give it to `distill --labels`", out, len(sheet))
 
 
 def tune(

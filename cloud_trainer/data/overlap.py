@@ -1,13 +1,13 @@
-"""What test tracks share with the training tracks, which would make their scores too high."""
+"""What labelled test tracks share with labelled training ones, which makes scores too high."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from edge_runtime.arrays import Array
+from edge_runtime.arrays import Array, Mask
 from edge_runtime.tables.table import TrackTable
 
 MAX_OWNERS = 3  # a row that more training tracks have is commonplace, and no sign of copying
@@ -38,23 +38,29 @@ class Overlap:
 
 
 def fingerprint(table: TrackTable) -> Fingerprints:
+    """Of the tracks that have a label."""
+    table = _with_labels(table)
     rows = np.ones(len(table), np.uint64)
     for bits in np.asarray(table.values, np.float32).view(np.uint32).T:
         rows = (rows ^ bits) * np.uint64(0x9E3779B97F4A7C15)
         rows ^= rows >> np.uint64(32)
-    tracks = np.zeros(len(table.ids) + 1, np.uint64)  # the last gathers the rows with no id
+    tracks = np.zeros(len(table.ids), np.uint64)
     np.add.at(tracks, table.track, rows)
-    has_id = table.track >= 0
     return Fingerprints(
-        tracks[:-1],
-        ids=pd.util.hash_array(np.array(table.ids, object)),
-        groups=pd.util.hash_array(np.array(table.groups, object)),
-        rows=rows[has_id],
-        track_of_row=table.track[has_id].astype(np.int32),
+        tracks,
+        ids=_hashed(table.ids),
+        groups=_hashed(table.groups),
+        rows=rows,
+        track_of_row=table.track.astype(np.int32),
     )
 
 
+def were_labelled(training: Fingerprints, ids: list[str]) -> Mask:
+    return np.isin(_hashed(ids), training.ids)
+
+
 def overlap(training: Fingerprints, table: TrackTable) -> Overlap:
+    table = _with_labels(table)
     test = fingerprint(table)
 
     def names(among: list[str], chosen: Array) -> set[str]:
@@ -85,6 +91,29 @@ def warn_of_overlap(training: Fingerprints, table: TrackTable) -> None:
                 kind,
                 names[0],
             )
+
+
+def _hashed(names: list[str]) -> Array:
+    return pd.util.hash_array(np.array(names, object))
+
+
+def _with_labels(table: TrackTable) -> TrackTable:
+    """Without the tracks that have no label at all."""
+    kept = np.isin(table.track, table.track[table.label >= 0]) & (table.track >= 0)
+    if kept.all():
+        return table
+    tracks, track = np.unique(table.track[kept], return_inverse=True)
+    groups, group = np.unique(table.group[kept], return_inverse=True)
+    return replace(
+        table,
+        track=track,
+        ids=[table.ids[at] for at in tracks],
+        group=group,
+        groups=[table.groups[at] for at in groups],
+        times=table.times[kept],
+        values=table.values[kept],
+        label=table.label[kept],
+    )
 
 
 def _near_copies(training: Fingerprints, test: Fingerprints) -> Array:

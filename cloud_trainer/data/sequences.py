@@ -48,6 +48,28 @@ class Sequences(Examples):
         changed = self.labels.diff(prepend=self.labels[:1]) != 0
         return (changed | self.elapsed.isinf()).cumsum(0)
 
+    def steady_length(self) -> int:
+        """A number of windows within which a track seldom changes its label."""
+        changes = int(self.changes_of_label().sum())
+        return max(1, int((self.labels >= 0).sum()) // (3 * changes)) if changes else 2**31
+
+    def pieces(self, length: int) -> Tensor:
+        """[n]; a number for each piece of a track, of so many windows."""
+        return _opens_piece(self.elapsed, length).cumsum(0) - 1
+
+
+def mean_by(keys: Tensor, values: Tensor) -> Tensor:
+    """For each of the `values`, [n, ...], the mean of all that share its key."""
+    means = values.new_zeros(int(keys.max()) + 1, *values.shape[1:])
+    spread = keys.reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
+    return means.scatter_reduce(0, spread, values, "mean", include_self=False)[keys]
+
+
+def _opens_piece(elapsed: Tensor, length: int) -> Tensor:
+    place = torch.arange(len(elapsed))
+    track_start = place.where(elapsed.isinf(), 0).cummax(0).values
+    return (place - track_start) % length == 0
+
 
 def pieces_within(
     elapsed: Tensor, labels: Tensor, groups: Tensor, length: int, limit: int
@@ -59,9 +81,7 @@ def pieces_within(
     Returns:
         Which windows are kept, and which open a piece.
     """
-    place = torch.arange(len(elapsed))
-    track_start = place.where(elapsed.isinf(), 0).cummax(0).values
-    opens = (place - track_start) % length == 0
+    opens = _opens_piece(elapsed, length)
     piece = opens.cumsum(0) - 1
     keys = thinning_order(labels + 1, groups, piece).where(labels >= 0, torch.inf)
     order = keys.new_zeros(int(opens.sum())).scatter_reduce(

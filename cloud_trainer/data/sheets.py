@@ -6,14 +6,15 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from edge_runtime.arrays import Floats, Ints
-from edge_runtime.errors import DataError
+from edge_runtime.arrays import Array, Floats, Ints
+from edge_runtime.errors import DataError, OutputError
 from edge_runtime.features import MISSING, word_key
-from edge_runtime.schema import PLAIN_NUMBERS, Schema
+from edge_runtime.schema import PER_SECOND, PLAIN_NUMBERS, Schema
 from edge_runtime.tables import times
 from edge_runtime.tables.cells import NumberReader, indexed, words
 from edge_runtime.tables.paths import find_files
@@ -29,6 +30,7 @@ START = "start"
 END = "end"
 CLOCK_ROUNDING = 1e-6  # seconds
 OTHER_CLOCK = 3650 * times.DAY  # a time so far from all the tracks' is in another unit or form
+FIRST_EPOCH_TIME = 1e8  # seconds, in 1973; a smaller number counts from some other start
 
 Sheets = Any  # a path, a DataFrame or an Arrow table, or several of these
 
@@ -48,7 +50,12 @@ class Entry(NamedTuple):
 
 
 def read_labelled(
-    data: Any, schema: Schema, sheets: Sheets = None, known: Sequence[str] = ()
+    data: Any,
+    schema: Schema,
+    sheets: Sheets = None,
+    known: Sequence[str] = (),
+    *,
+    needs_labels: bool = True,
 ) -> TrackTable:
     """Tracks under their own labels, with each sheet laid over the ones before it.
 
@@ -61,7 +68,8 @@ def read_labelled(
     given = (entry.label for _, entries in read for entry in entries)
     spellings = {word_key(name): name for name in (*given, *known)}
     expected = list(spellings.values())
-    table = read_tracks(data, schema, labelled=True, labels=expected, needs_labels=not read)
+    needs_labels &= not read
+    table = read_tracks(data, schema, labelled=True, labels=expected, needs_labels=needs_labels)
     if not read:
         return table
     names = list(dict.fromkeys([*table.labels, *expected]))
@@ -74,6 +82,30 @@ def read_labelled(
     used = set(np.unique(label))
     label, names = indexed([name if at in used else "" for at, name in enumerate(names)], label)
     return replace(table, label=label, labels=names)
+
+
+def refuse_to_replace(path: Path, schema: Schema) -> None:
+    """Labels that someone filled in cannot be made again, and nor can a file of another kind."""
+    try:
+        is_blank = not path.exists() or not any(
+            any(_entries(source, schema)) for source in _open(path, schema)
+        )
+    except DataError:
+        is_blank = False
+    if not is_blank:
+        raise OutputError(
+            f"{path} is not a blank label sheet, and would be lost; choose another name"
+        )
+
+
+def time_cells(seconds: Floats, schema: Schema) -> Array:
+    """As a sheet reads them. Epoch times are spelt out, since a spreadsheet would round them."""
+    if schema.time_unit != "d" and seconds.min() >= FIRST_EPOCH_TIME:
+        is_whole = (seconds % 1 == 0).all()
+        moments = np.rint(seconds * 1e6).astype("datetime64[us]")
+        return np.asarray(np.datetime_as_string(moments, "s" if is_whole else "us", "UTC"))
+    numbers: Floats = seconds * PER_SECOND[schema.time_unit]
+    return numbers
 
 
 def _open(sheets: Sheets, schema: Schema) -> Iterator[Source]:

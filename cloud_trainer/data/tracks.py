@@ -15,7 +15,7 @@ from cloud_trainer.data.change_limits import learn_change_limits
 from cloud_trainer.data.dataset import HORIZON, Directions, Examples, thin, thinning_order
 from cloud_trainer.data.overlap import Fingerprints, fingerprint
 from cloud_trainer.data.period import median_period
-from cloud_trainer.data.sequences import PIECE_WINDOWS, Sequences, pieces_within
+from cloud_trainer.data.sequences import PIECE_WINDOWS, Sequences, mean_by, pieces_within
 from cloud_trainer.data.sheets import Sheets, read_labelled
 from cloud_trainer.fitting.sampling import rows_within
 from edge_runtime.arrays import Array, Floats, Ints
@@ -31,6 +31,8 @@ from edge_runtime.tracking.unused import unused_rows
 MAX_BYTES = 700_000_000  # of steps; past this, only those that some of the windows need are kept
 MAX_VALUES = 2**27  # in the windows that are gathered at once
 SEQUENCES_SHARE = 0.25  # of those values, for the windows in order, which are held beside the rest
+UNLABELLED_SHARE = 0.125  # likewise, for the unlabelled ones
+MIN_UNLABELLED_GROUPS = 5  # with fewer, no kind of track shows in several
 MAX_COPIES = 64  # of each step in those, on average: windows that overlap more add nothing
 MIN_PIECES = 50  # where tracks must be cut, so that all labels are among the pieces
 
@@ -63,9 +65,10 @@ class Tracks:
     def labelled_ends(self) -> Ints:
         return np.flatnonzero((self.steps["row"] >= 0) & (self.steps["label"] >= 0))
 
-    def gather(self, ends: Ints) -> Examples:
-        """Copy out the windows that end at these steps."""
+    def gather(self, ends: Ints, labels: Ints | None = None) -> Examples:
+        """Copy out the windows that end at these steps. `labels` stand in for all steps' own."""
         steps = self.steps
+        labels = steps["label"] if labels is None else labels
         window = self.schema.window
         views = sliding_window_view(steps["values"], window, axis=0).swapaxes(1, 2)
         wanted = ends[:, None] + np.arange(1, HORIZON + 1)
@@ -76,11 +79,11 @@ class Tracks:
             Directions.declared(self.schema),
             self.names,
             windows=torch.from_numpy(views[ends - window + 1]).contiguous(),
-            labels=torch.from_numpy(steps["label"][ends]).long(),
+            labels=torch.from_numpy(labels[ends]).long(),
             groups=torch.from_numpy(steps["group"][ends]).long(),
             positions=torch.from_numpy(ends),
             later_steps=torch.from_numpy(steps["values"][later]),
-            later_labels=torch.from_numpy(np.where(in_run, steps["label"][later], -1)).long(),
+            later_labels=torch.from_numpy(np.where(in_run, labels[later], -1)).long(),
         )
 
     def training_examples(self, limit: int) -> Examples:
@@ -94,13 +97,32 @@ class Tracks:
         ends = np.flatnonzero((steps["row"] >= 0) & np.isin(steps["group"], groups))
         labels, groups = (torch.from_numpy(steps[field][ends]) for field in ("label", "group"))
         limit = min(limit, self._affordable_windows(SEQUENCES_SHARE))
-        return self._in_pieces(ends, labels, groups, limit)
+        return self._in_order(*self._in_pieces(ends, labels, groups, limit))
+
+    def unlabelled(self, limit: int) -> Sequences | None:
+        """Likewise the tracks that mostly have no label, if there are enough to learn from.
+
+        Their one label is `unlabelled`, and the windows that do have another are blank.
+        """
+        steps = self.steps
+        ends = np.flatnonzero(steps["row"] >= 0)
+        tracks = torch.from_numpy(np.isinf(steps["elapsed"][ends]).cumsum())
+        blank_shares = mean_by(tracks, torch.from_numpy(steps["label"][ends] < 0).float())
+        ends = ends[blank_shares.numpy() > 0.5]
+        groups = torch.from_numpy(steps["group"][ends])
+        if len(groups.unique()) < MIN_UNLABELLED_GROUPS:
+            return None
+        flipped = np.where(steps["label"] < 0, np.int8(0), np.int8(-1))
+        limit = min(limit, self._affordable_windows(UNLABELLED_SHARE))
+        pieces = self._in_pieces(ends, torch.from_numpy(flipped[ends]).long(), groups, limit)
+        return replace(self._in_order(*pieces, flipped), names=("unlabelled",))
 
     def test_sequences(self) -> Sequences:
         """Every window in order, or as many as memory allows, in pieces blind to the labels."""
         ends = np.flatnonzero(self.steps["row"] >= 0)
         labels = torch.from_numpy(self.steps["label"][ends]).clamp(max=0)
-        return self._in_pieces(ends, labels, torch.zeros_like(labels), self._affordable_windows())
+        limit = self._affordable_windows()
+        return self._in_order(*self._in_pieces(ends, labels, torch.zeros_like(labels), limit))
 
     def test_examples(self) -> Examples:
         """The labelled windows, or as many as memory allows, drawn without regard to labels."""
@@ -110,17 +132,32 @@ class Tracks:
 
     def _in_pieces(
         self, ends: Ints, labels: torch.Tensor, groups: torch.Tensor, limit: int
-    ) -> Sequences:
-        """About `limit` of these windows. Their `labels` and `groups` say which give way first."""
+    ) -> tuple[Ints, torch.Tensor]:
+        """About `limit` of these windows, and the steps that elapse before each.
+
+        Their `labels` and `groups` say which give way first.
+        """
         elapsed = torch.from_numpy(self.steps["elapsed"][ends])
         length = max(2, min(PIECE_WINDOWS * self.schema.window, limit // MIN_PIECES))
         kept, _ = pieces_within(elapsed, labels, groups, length, limit)
         elapsed[1:][~kept[:-1]] = torch.inf
-        return Sequences(**vars(self.gather(ends[kept.numpy()])), elapsed=elapsed[kept])
+        return ends[kept.numpy()], elapsed[kept]
+
+    def _in_order(self, ends: Ints, elapsed: torch.Tensor, labels: Ints | None = None) -> Sequences:
+        return Sequences(**vars(self.gather(ends, labels)), elapsed=elapsed)
 
     def _affordable_windows(self, share: float = 1) -> int:
         values = min(int(share * MAX_VALUES), MAX_COPIES * self.steps["values"].size)
         return rows_within(values, (self.schema.window + HORIZON, len(self.schema.features)))
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where in the table each of some windows ends."""
+
+    ids: Sequence[str]
+    track: Ints  # [n]
+    times: Floats  # [n], in seconds
 
 
 @dataclass(frozen=True)
@@ -129,6 +166,9 @@ class TrainingData:
 
     examples: Examples  # its schema has the period
     sequences: Sequences  # of the same groups
+    unlabelled: Sequences | None
+    origins_of_examples: Origins
+    origins_of_sequences: Origins
     change_limits: ChangeLimits
     fingerprints: Fingerprints
 
@@ -136,7 +176,7 @@ class TrainingData:
 def read_training(
     data: Source, schema: Schema | Path | str | None, limit: int, sheets: Sheets = None
 ) -> TrainingData:
-    """Read labelled tracks, and keep about `limit` of their windows at most."""
+    """Read tracks, and keep about `limit` of their windows at most."""
     if not isinstance(schema, Schema):
         schema = DEFAULT_SCHEMA if schema is None else load_schema(Path(schema))
     table = read_labelled(data, schema, sheets)
@@ -145,10 +185,24 @@ def read_training(
     change_limits = learn_change_limits(table, schema)
     fingerprints = fingerprint(table)
     tracks = resample(table, schema, change_limits)
+    ids, track, times = table.ids, table.track, table.times
     del table
+
+    def origins(windows: Examples) -> Origins:
+        rows = tracks.steps["row"][windows.positions.numpy()]
+        return Origins(ids, track[rows], times[rows])
+
     examples = tracks.training_examples(limit)
     sequences = tracks.sequences(examples.groups.unique(), limit)
-    return TrainingData(examples, sequences, change_limits, fingerprints)
+    return TrainingData(
+        examples,
+        sequences,
+        tracks.unlabelled(limit),
+        origins(examples),
+        origins(sequences),
+        change_limits,
+        fingerprints,
+    )
 
 
 def read_test(

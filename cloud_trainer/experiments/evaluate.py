@@ -6,15 +6,15 @@ import torch
 from msgspec.structs import asdict
 
 from cloud_trainer.data.dataset import HORIZON
-from cloud_trainer.data.overlap import Fingerprints, warn_of_overlap
+from cloud_trainer.data.overlap import warn_of_overlap
 from cloud_trainer.data.sheets import Sheets
 from cloud_trainer.data.tracks import Source, Tracks, read_test, resample
 from cloud_trainer.experiments.against import Against, Said, compare_answers
-from cloud_trainer.fitting.run_folder import load_fingerprints, run_folder
+from cloud_trainer.fitting.run_folder import open_bundle
 from cloud_trainer.look_ahead.scores import AheadScores, score_look_ahead
 from cloud_trainer.metrics import Scores, changes_per_100, score
 from edge_runtime.answers import Answers, Status
-from edge_runtime.bundle import Bundle, read_bundle
+from edge_runtime.bundle import Bundle
 from edge_runtime.bundle.manifest import LOOK_AHEAD
 from edge_runtime.errors import DataError
 from edge_runtime.model import Model
@@ -53,8 +53,8 @@ def evaluate(
         BundleError: The bundle cannot be read.
         DataError: The data cannot be read, has an unknown label, or has no labelled window.
     """
-    bundle, trained_on = _opened(bundle)
-    other, other_trained_on = (None, None) if against is None else _opened(against)
+    bundle, trained_on = open_bundle(bundle)
+    other, other_trained_on = (None, None) if against is None else open_bundle(against)
     manifest = bundle.manifest
     table = read_test(data, manifest.schema, manifest.labels, labels)
     for fingerprints in filter(None, (trained_on, other_trained_on)):
@@ -87,13 +87,6 @@ def evaluate(
         look_ahead=look_ahead,
         against=comparison,
     )
-
-
-def _opened(bundle: Bundle | Path | str) -> tuple[Bundle, Fingerprints | None]:
-    """The bundle, and what it was trained on if its run folder is beside it."""
-    if isinstance(bundle, Bundle):
-        return bundle, None
-    return read_bundle(bundle), load_fingerprints(run_folder(Path(bundle)))
 
 
 def _said_by(bundle: Bundle, data: Source) -> Said:

@@ -26,6 +26,10 @@ TITLES = {
     "real-recognizer": "recognizer on real windows",
     "memory-member": "memory on true labels",
     "memory-trees": "trees with memory",
+    "window-units": "units of a window",
+    "track-units": "units of a track",
+    "window-kinds": "unknown kinds of window",
+    "track-kinds": "unknown kinds of track",
     "look-ahead-head": "look-ahead head",
 }
 

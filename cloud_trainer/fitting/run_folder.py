@@ -19,6 +19,7 @@ import cloud_trainer
 import edge_runtime
 from cloud_trainer.data.overlap import Fingerprints
 from cloud_trainer.fitting.run import Run, digest, start_run
+from edge_runtime.bundle import Bundle, read_bundle
 from edge_runtime.errors import OutputError
 from edge_runtime.files import replacing
 
@@ -88,6 +89,13 @@ def save_fingerprints(folder: Path, fingerprints: Fingerprints) -> None:
         np.save(scratch, arrays.pop("tracks"))
     with replacing(folder / ROW_HASHES) as scratch:
         np.savez(scratch, **arrays)
+
+
+def open_bundle(bundle: Bundle | Path | str) -> tuple[Bundle, Fingerprints | None]:
+    """The bundle, and what it was trained on if its run folder is beside it."""
+    if isinstance(bundle, Bundle):
+        return bundle, None
+    return read_bundle(bundle), load_fingerprints(run_folder(Path(bundle)))
 
 
 def load_fingerprints(folder: Path) -> Fingerprints | None:

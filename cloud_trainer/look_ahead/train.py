@@ -34,11 +34,16 @@ class TrainedLookAhead:
 
 
 def train_look_ahead(
-    run: Run, fold: Fold, answers: Validated, settings: LookAheadSettings
+    run: Run,
+    fold: Fold,
+    answers: Validated,
+    settings: LookAheadSettings,
+    unlabelled: Examples | None = None,
 ) -> TrainedLookAhead | None:
     """It learns from true labels alone, so it goes with any recognizer, with memory or without.
 
-    None where the tracks are too short, or hold categories alone.
+    The forecaster needs no label, so it learns from the `unlabelled` windows too. None where the
+    tracks are too short, or hold categories alone.
     """
     usable = fold.examples[fold.examples.has_future() & ~fold.is_held_out]
     tested = answers.examples
@@ -62,15 +67,20 @@ def train_look_ahead(
         logits = from_any.take_along_dim(labels[:, None, None, None], 2)[:, :, 0]
         return F.cross_entropy(logits.mT, later_labels, reduction="none").mean(1)
 
-    training_parts = _on_device(run, training)
     stopping_parts = _on_device(run, stopping)
     stopping_weights = stopping.weights().to(run.device)
-    draw = sampler(training.weights().to(run.device), settings.batch)
 
-    def train(stage: str, module: nn.Module, error: Error, steps: int) -> None:
+    def train(
+        stage: str, module: nn.Module, error: Error, data: list[Examples], steps: int
+    ) -> None:
+        sets = [_on_device(run, examples) for examples in data]
+        parts = sets[0] if len(sets) == 1 else list(map(torch.cat, zip(*sets, strict=True)))
+        weights = torch.cat([examples.weights() for examples in data])
+        draw = sampler(weights.to(run.device), settings.batch)
+
         def loss() -> Tensor:
             rows = draw()
-            return error(*(part[rows] for part in training_parts)).mean()
+            return error(*(part[rows] for part in parts)).mean()
 
         def validate() -> Tensor:
             return error(*stopping_parts) @ stopping_weights
@@ -79,8 +89,13 @@ def train_look_ahead(
         fit(run, stage, module, loss, steps=steps, learning_rate=rate, validate=validate)
         module.requires_grad_(False)
 
-    train("forecaster", forecaster, forecast_error, settings.steps)
-    train("look-ahead-head", transitions, change_error, max(1, settings.steps // 4))
+    moving = [training]
+    if unlabelled is not None:
+        is_usable = unlabelled.has_future() & (unlabelled.labels >= 0)
+        is_usable &= ~fold.of(unlabelled).is_held_out
+        moving += [sample_within(unlabelled[is_usable])] if is_usable.any() else []
+    train("forecaster", forecaster, forecast_error, moving, settings.steps)
+    train("look-ahead-head", transitions, change_error, [training], max(1, settings.steps // 4))
     model = Outlook(forecaster, transitions)
     present = answers.probabilities[is_tested]
     tested = tested[is_tested]

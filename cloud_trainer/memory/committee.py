@@ -1,30 +1,26 @@
 """A committee with memory, and the small network that learns from it."""
 
-from typing import NamedTuple
-
 import torch
 from sklearn.ensemble import ExtraTreesClassifier
 from torch import Tensor
 from torch.nn import functional as F
 
 from cloud_trainer.boosting import boosted_trees
-from cloud_trainer.data.dataset import effective_count
-from cloud_trainer.data.sequences import Sequences, as_other_airframes, made_up
+from cloud_trainer.data.dataset import balanced_weights, effective_count
+from cloud_trainer.data.sequences import Sequences, mean_by
 from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import sampler
-from cloud_trainer.memory.averages import averages_along
 from cloud_trainer.memory.network import MemoryNetwork, TrackEncoder
+from cloud_trainer.memory.rows import draw_rows, rows_of
 from cloud_trainer.pseudo_labels.members import probabilities_of
 from cloud_trainer.settings import MemorySettings
 
-JOINED = 0.5  # of made-up stretches follow another
-REAL_SHARE = 0.25  # of the rows, beside the made-up ones
 FEW_GROUPS = 4  # of each label
 ASKED_PER_ROW = 2  # of each kind, for each row that the committee learns
 MOST_SWAPPED = 0.6  # of a row's features
 INITIAL_SAMPLE = 5000
-MADE_UP_PER_ROW = 4  # windows made up for each that is drawn, since neighbours are much alike
+SHARPENING = 2  # of the committee's answer to a piece of an unlabelled track
 MEMBER_WIDTH = 128
 MEMBER_NOISE = 0.3  # on the scaled features
 MEMBER_DROPOUT = 0.1
@@ -32,50 +28,48 @@ WEIGHT_DECAY = 0.05
 MIN_PROBABILITY = 2e-3  # so that no member has a veto
 
 
-class Rows(NamedTuple):
-    features: Tensor  # [n, features]
-    labels: Tensor  # [n]
-
-
 def train_memory_network(
-    run: Run, real: Sequences, encoder: TrackEncoder, settings: MemorySettings
+    run: Run,
+    real: Sequences,
+    encoder: TrackEncoder,
+    settings: MemorySettings,
+    unlabelled: Sequences | None = None,
 ) -> MemoryNetwork:
     """The committee learns the true labels, and the network its answers away from the data too.
 
-    On the rows that it has learnt, a committee only repeats their labels.
+    On the rows that it has learnt, a committee only repeats their labels. Of an `unlabelled` track
+    it is surer than of any one row, so each row gets its answer to all the rows around it.
     """
     run.reseed("memory rows")
-    labels = len(real.names)
+    count = len(real.names)
     # Made-up airframes stand in for missing groups, and only blur what many real ones show.
-    scarcity = FEW_GROUPS * labels / effective_count(real.groups, real.weights())
-    known = _draw_rows(real, encoder, settings.rows, strength=min(1, scarcity**0.5))
-    far = _draw_rows(real, encoder, ASKED_PER_ROW * settings.rows, strength=1).features
-    near = known.features.repeat(ASKED_PER_ROW, 1)
-    asked = torch.cat([far, _with_swaps(near)])
+    scarcity = FEW_GROUPS * count / effective_count(real.groups, real.weights())
+    known, origins, _ = draw_rows(real, encoder, settings.rows, strength=min(1, scarcity**0.5))
+    labels = real.labels[origins]
+    far = draw_rows(real, encoder, ASKED_PER_ROW * settings.rows, strength=1).features
+    asked = torch.cat([far, _with_swaps(known.repeat(ASKED_PER_ROW, 1))])
+    made_up_count = len(asked)
+    if unlabelled is not None and (unlabelled.labels < 0).all():
+        unlabelled = None
+    if unlabelled is not None:
+        others = rows_of(unlabelled, unlabelled, encoder, ASKED_PER_ROW * settings.rows)
+        asked = torch.cat([asked, others.features])
 
     def ask_trees() -> list[Tensor]:
-        return _ask_trees(known, asked, labels, settings.trees, run.seed)
+        return _ask_trees(known, labels, asked, count, settings.trees, run.seed)
 
-    member = _train(run, "memory-member", known.features, F.one_hot(known.labels, labels), settings)
-    answers = [*run.cached("memory-trees", ask_trees, known, asked), member.predict_proba(asked)]
-    targets = (torch.stack(answers) + MIN_PROBABILITY).log().mean(0).softmax(1)
-    return _train(run, "memory", asked, targets, settings)
-
-
-def _draw_rows(real: Sequences, encoder: TrackEncoder, count: int, strength: float) -> Rows:
-    """From real tracks and made-up ones, whose airframes differ by so much."""
-
-    def draw(sequences: Sequences, count: int) -> Rows:
-        rows = sampler(sequences.weights(), count)()
-        averages = averages_along(sequences, encoder.averaging)[rows]
-        return Rows(encoder.table(sequences.windows[rows], averages), sequences.labels[rows])
-
-    count = min(count, encoder.most_rows)
-    real_count = int(REAL_SHARE * count)
-    stretches = made_up(real, min(MADE_UP_PER_ROW * count, encoder.most_rows), JOINED)
-    invented = as_other_airframes(stretches, strength)
-    parts = [draw(real, real_count), draw(invented, count - real_count)]
-    return Rows._make(map(torch.cat, zip(*parts, strict=True)))
+    member = _train(run, "memory-member", known, F.one_hot(labels, count), settings)
+    by_trees = run.cached("memory-trees", ask_trees, known, labels, asked)
+    logits = (torch.stack([*by_trees, member.predict_proba(asked)]) + MIN_PROBABILITY).log().mean(0)
+    if unlabelled is not None:
+        run.reseed("self-training")
+        pieces = unlabelled.pieces(real.steady_length())[others.origins]
+        pooled = SHARPENING * mean_by(pieces, logits[made_up_count:])
+        weights = balanced_weights(pooled.argmax(1), unlabelled.groups[others.origins])
+        drawn = sampler(weights, len(weights))()
+        asked[made_up_count:] = others.features[drawn]
+        logits[made_up_count:] = pooled[drawn]
+    return _train(run, "memory", asked, logits.softmax(1), settings)
 
 
 def _with_swaps(features: Tensor) -> Tensor:
@@ -84,7 +78,9 @@ def _with_swaps(features: Tensor) -> Tensor:
     return features[torch.randperm(len(features))].where(swapped, features)
 
 
-def _ask_trees(known: Rows, asked: Tensor, labels: int, trees: int, seed: int) -> list[Tensor]:
+def _ask_trees(
+    known: Tensor, labels: Tensor, asked: Tensor, count: int, trees: int, seed: int
+) -> list[Tensor]:
     boosted = boosted_trees(
         seed,
         n_estimators=trees,
@@ -103,8 +99,8 @@ def _ask_trees(known: Rows, asked: Tensor, labels: int, trees: int, seed: int) -
     )
     answers = []
     for classifier in (boosted, extra):
-        classifier.fit(known.features.numpy(), known.labels.numpy()).set_params(n_jobs=1)
-        answers.append(probabilities_of(classifier, asked, labels))
+        classifier.fit(known.numpy(), labels.numpy()).set_params(n_jobs=1)
+        answers.append(probabilities_of(classifier, asked, count))
     return answers
 
 

@@ -31,6 +31,7 @@ class TrackEncoder(nn.Module):
         self.averaging = averaging
         row_values = examples.windows[0].numel() + (1 + len(averaging.spans)) * signals.count
         self.most_rows = rows_within(MAX_VALUES, [row_values])  # to hold at once
+        self.window_features = len(self.window_encoder(examples.windows[:1]).brief())
         self.blocks = signals.blocks
         self.numbers = len(signals.numbers)
         first, second = torch.from_numpy(signals.factors[:, self.numbers :])
@@ -54,7 +55,7 @@ class TrackEncoder(nn.Module):
             alignment = past["sine"] * now["sine"] + cosine * (1 - now["versine"])
             parts += [straightness, alignment]
         filled = [part.flatten(0, 1) for part in parts if part.shape[1]]
-        return torch.cat([window.summary(without="profile"), *filled])
+        return torch.cat([window.brief(), *filled])
 
     def table(self, windows: Tensor, averages: Tensor) -> Tensor:
         """[n, features], for any number of rows."""
@@ -78,6 +79,21 @@ class TrackEncoder(nn.Module):
         return values.index_select(1, self.first) * values.index_select(1, self.second)
 
 
+class Tamed(nn.Module):
+    """[features, batch], near 1 in size, with long tails brought in as by a logarithm."""
+
+    def __init__(self, sample: Tensor) -> None:
+        super().__init__()
+        centre = sample.median(0).values
+        deviation = (sample - centre).abs().median(0).values
+        self.centre = nn.Buffer(centre[:, None])
+        self.gain = nn.Buffer(1 / (2 * deviation).maximum(safe_std(sample) / 20)[:, None])
+
+    def forward(self, features: Tensor) -> Tensor:
+        standard = (features - self.centre) * self.gain
+        return 1.5 * standard.sign() * (1 + standard.abs()).log()
+
+
 class MemoryNetwork(nn.Module):
     """[features, batch] from a `TrackEncoder`, to logits.
 
@@ -90,25 +106,17 @@ class MemoryNetwork(nn.Module):
 
     def __init__(self, sample: Tensor, targets: Tensor, width: int, thresholds: int) -> None:
         super().__init__()
-        centre = sample.median(0).values
-        deviation = (sample - centre).abs().median(0).values
-        self.centre = nn.Buffer(centre[:, None])
-        self.gain = nn.Buffer(1 / (2 * deviation).maximum(safe_std(sample) / 20)[:, None])
+        self.scaled = Tamed(sample)
         self.thresholds = Thresholds(thresholds) if thresholds else None
         if self.thresholds:
             self.thresholds.initialise(self.scaled(sample.T).T, targets.argmax(1))
-        inputs = len(centre) + thresholds
+        inputs = sample.shape[1] + thresholds
         self.first = Dense(inputs, width)
         self.second = Dense(width, width // 2)
         self.classify = Dense(width // 2, targets.shape[1], gain=0.3)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.logits(self.scaled(features))
-
-    def scaled(self, features: Tensor) -> Tensor:
-        """Near 1 in size, with long tails brought in as by a logarithm."""
-        standard = (features - self.centre) * self.gain
-        return 1.5 * standard.sign() * (1 + standard.abs()).log()
 
     def logits(self, scaled: Tensor) -> Tensor:
         if self.thresholds:
@@ -118,7 +126,7 @@ class MemoryNetwork(nn.Module):
 
     def predict_proba(self, table: Tensor) -> Tensor:
         """[n, features] to [n, labels], on the CPU."""
-        return in_chunks(lambda part: self(part.T).T, self.centre.device, table).softmax(1)
+        return in_chunks(lambda part: self(part.T).T, self.first.weight.device, table).softmax(1)
 
 
 class Evidence(nn.Module):
@@ -133,20 +141,24 @@ class Evidence(nn.Module):
         self.network = network
 
     def forward(self, windows: Tensor, averages: Tensor) -> Tensor:
-        return self.of_signals(self.recognizer.encoder(windows), averages)
+        return self.of_encoded(*self.encode(windows, averages))
 
-    def of_signals(self, window: Signals, averages: Tensor) -> Tensor:
-        logits = [self.recognizer.logits(window), self.network(self.encoder(window, averages))]
+    def encode(self, windows: Tensor, averages: Tensor) -> tuple[Signals, Tensor]:
+        window: Signals = self.recognizer.encoder(windows)
+        return window, self.encoder(window, averages)
+
+    def of_encoded(self, window: Signals, features: Tensor) -> Tensor:
+        logits = [self.recognizer.logits(window), self.network(features)]
         probabilities = torch.cat([softmax_first(part) for part in logits])  # [2 * labels, batch]
         return torch.unflatten((probabilities + MIN_PROBABILITY).log().T, 1, (2, -1))
 
     def predict(self, windows: Tensor, averages: Tensor) -> Tensor:
         """For any number of rows, on the CPU."""
-        return in_chunks(self, self.network.centre.device, windows, averages)
+        return in_chunks(self, self.network.first.weight.device, windows, averages)
 
 
 class ShippedMemory(nn.Module):
-    """The graph that answers tracks: the evidence, and the novelty of the window."""
+    """The graph that answers tracks: the evidence, and the novelty."""
 
     def __init__(self, evidence: Evidence, novelty: nn.Module) -> None:
         super().__init__()
@@ -154,5 +166,5 @@ class ShippedMemory(nn.Module):
         self.novelty = novelty
 
     def forward(self, windows: Tensor, averages: Tensor) -> tuple[Tensor, Tensor]:
-        window = self.evidence.recognizer.encoder(windows)
-        return self.evidence.of_signals(window, averages), self.novelty(window)
+        encoded = self.evidence.encode(windows, averages)
+        return self.evidence.of_encoded(*encoded), self.novelty(*encoded)

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
-from cloud_trainer.data.folds import Fold, Split, out_of_fold
+from cloud_trainer.data.dataset import Examples
+from cloud_trainer.data.folds import Fold, out_of_fold
 from cloud_trainer.data.sequences import Sequences, made_up
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.memory.averages import choose_averaging
@@ -45,23 +46,26 @@ def train_memory(
     fold_recognizers: Sequence[Recognizer],
     recognizer: Recognizer,
     settings: Settings,
+    unlabelled: Sequences | None = None,
 ) -> TrainedMemory | None:
     """`recognizer` is the one that ships. None where the tracks are too short to learn from."""
-    sequences = replace(sequences, directions=folds[0].examples.directions)
-    splits = [fold.of(sequences) for fold in folds]
-    if not _can_be_learnt(splits):
+    if not has_memory(sequences, folds):
         return None
-    encoder = TrackEncoder(sequences, choose_averaging(folds[0].examples))
+    splits = [fold.of(sequences) for fold in folds]
+    encoder = track_encoder(folds[0].examples)
     share = min(FITTED_WINDOWS // len(folds), encoder.most_rows)
 
-    def train(run: Run, tracks: Sequences, recognizer: Recognizer) -> Evidence:
-        network = train_memory_network(run, tracks, encoder, settings.memory)
+    def train(
+        run: Run, tracks: Sequences, others: Sequences | None, recognizer: Recognizer
+    ) -> Evidence:
+        network = train_memory_network(run, tracks, encoder, settings.memory, others)
         return Evidence(recognizer, copy.deepcopy(encoder), network).to(run.device)
 
     trails = []
     for split, own_recognizer in zip(splits, fold_recognizers, strict=True):
         fold_run = run.in_fold(split.number)
-        model = train(fold_run, split.training(), own_recognizer)
+        others = None if unlabelled is None else split.of(unlabelled).training()
+        model = train(fold_run, split.training(), others, own_recognizer)
         transitions = transitions_in(split.training())
         fold_run.reseed("joined tracks")
         whole = Trail.along(split.held_out(), model, transitions)
@@ -78,17 +82,21 @@ def train_memory(
             members.append(sets_of(probabilities[-1], by_others.plausible))
             show(number)
     answers = Validated(sequences, out_of_fold(splits, probabilities), out_of_fold(splits, members))
-    return TrainedMemory(train(run, sequences, recognizer), memory, answers)
+    return TrainedMemory(train(run, sequences, unlabelled, recognizer), memory, answers)
 
 
-def _can_be_learnt(splits: Sequence[Split[Sequences]]) -> bool:
+def track_encoder(examples: Examples) -> TrackEncoder:
+    return TrackEncoder(examples, choose_averaging(examples))
+
+
+def has_memory(sequences: Sequences, folds: Sequence[Fold]) -> bool:
     """Most windows have a past, and each fold has labels to learn and to test."""
-    labels = splits[0].examples.labels
+    labels = sequences.labels
     labelled = labels >= 0
-    has_a_past = splits[0].examples.elapsed[labelled].isfinite()
+    has_a_past = sequences.elapsed[labelled].isfinite()
     return float(has_a_past.double().mean()) >= MIN_FOLLOWING and all(
         labelled[split.is_held_out].any() and labels[labelled & ~split.is_held_out].diff().any()
-        for split in splits
+        for split in (fold.of(sequences) for fold in folds)
     )
 
 

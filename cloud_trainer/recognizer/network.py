@@ -110,7 +110,7 @@ class ShippedRecognizer(nn.Module):
     def forward(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         signals = self.network.encoder(windows)
         logits = self.network.logits(signals) / self.temperature + self.bias
-        return softmax_first(logits).T, self.novelty(signals)
+        return softmax_first(logits).T, self.novelty(signals, signals.brief())
 
 
 def softmax_first(logits: Tensor) -> Tensor:

@@ -31,6 +31,9 @@ class Signals(NamedTuple):
         """[summaries, batch]: the blocks joined, but for the one named."""
         return torch.cat([block for name, block in self.summaries.items() if name != without])
 
+    def brief(self) -> Tensor:
+        return self.summary(without="profile")
+
 
 class Encoder(nn.Module):
     """Raw windows, [batch, steps, features], to `Signals`. It learns nothing.

@@ -18,9 +18,13 @@ from torch import Tensor
 
 from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.folds import Fold
+from cloud_trainer.data.sheets import time_cells
+from cloud_trainer.data.tracks import Origins
 from cloud_trainer.fitting.run import Run, title
 from cloud_trainer.generator.memorisation import Neighbours
 from cloud_trainer.generator.train import TrainedGenerator
+from cloud_trainer.recognizer.calibration import Validated
+from cloud_trainer.report.advice import Stretch, misread_stretches
 from cloud_trainer.report.quality import Quality
 from edge_runtime.bundle import Bundle
 from edge_runtime.features import Category, Number
@@ -36,6 +40,8 @@ STYLE: dict[Any, Any] = {
 }
 BLUE = "#1f6fb4"
 ORANGE = "#e07b1a"
+GREY = "#4a5666"
+WORST_FEATURES = 4
 TRACKS_SHOWN = 20
 FEATURES_SHOWN = 12
 POINTS_SHOWN = 400
@@ -49,11 +55,17 @@ def write_report(
     quality: Quality,
     trained: TrainedGenerator | None,
     fold: Fold,
+    answers: Validated,
+    origins: Origins,
 ) -> None:
-    """`fold` is the one that the generator was trained without."""
+    """`fold` is the one that the generator was trained without. `origins` are the answers'."""
+    misread = misread_stretches(answers, origins)
+    schema = bundle.manifest.schema
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
         figures = {"curves": _curves(run.curves)}
+        if misread.worst:
+            figures["worst"] = _worst(misread.worst, answers, origins)
         if trained:
             real = windows_to_show(fold)
             run.reseed("report")
@@ -63,8 +75,13 @@ def write_report(
     loader = PackageLoader(__package__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["percent"] = "{:.2%}".format
+    environment.filters["time"] = lambda seconds: time_cells(np.array([seconds]), schema)[0]
     page = environment.get_template("report.html").render(
-        identity=bundle.identity, manifest=bundle.manifest, quality=quality, figures=urls
+        identity=bundle.identity,
+        manifest=bundle.manifest,
+        quality=quality,
+        misread=misread,
+        figures=urls,
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -85,6 +102,33 @@ def _curves(curves: dict[str, dict[str, list[float]]]) -> Figure:
         panel.set(title=title(stage), xlabel="round")
         panel.locator_params(axis="x", integer=True)
     panels[0].legend(frameon=False)
+    return figure
+
+
+def _worst(stretches: list[Stretch], answers: Validated, origins: Origins) -> Figure:
+    """A row for each: the probabilities of its label and of the other, and then some features."""
+    examples = answers.examples
+    schema = examples.schema
+    features = list(schema.features)[:WORST_FEATURES]
+    first_window = schema.timing()[0] * np.arange(1 - schema.window, 0)
+    figure = Figure((10, 1.7 * len(stretches)), layout="constrained")
+    for row, own in zip(
+        figure.subfigures(len(stretches), squeeze=False)[:, 0], stretches, strict=True
+    ):
+        rows = own.rows[:: len(own.rows) // POINTS_SHOWN + 1]
+        seconds = origins.times[rows] - own.start
+        steps = torch.cat([examples.windows[rows[0], :-1], examples.windows[rows, -1]])
+        beliefs, *panels = row.subplots(1, 1 + len(features), sharex=True)
+        for label, colour in ((own.label, BLUE), (own.other, ORANGE)):
+            beliefs.plot(seconds, answers.probabilities[rows, label], ".", color=colour, ms=2)
+        beliefs.set(title="probability", ylim=(-0.05, 1.05))
+        for panel, name, values in zip(panels, features, steps.T, strict=False):
+            panel.plot(np.append(first_window, seconds), values, ".", color=GREY, ms=2)
+            panel.set_title(name)
+        names = examples.names
+        heading = f"{own.id}: {names[own.label]} (blue), taken for {names[own.other]} (orange)"
+        row.suptitle(f"{heading}; {own.wrong:.0%} wrong", x=0.01, ha="left", weight="bold")
+    figure.supxlabel("seconds", size=9)
     return figure
 
 

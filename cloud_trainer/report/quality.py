@@ -16,8 +16,10 @@ from cloud_trainer.generator.train import TrainedGenerator
 from cloud_trainer.look_ahead.scores import AheadScores
 from cloud_trainer.look_ahead.train import TrainedLookAhead
 from cloud_trainer.memory.train import TrainedMemory
-from cloud_trainer.metrics import Scores, balanced_accuracy, changes_per_100, score
+from cloud_trainer.metrics import Difference, Scores, balanced_accuracy, changes_per_100, score
+from cloud_trainer.novelty.train import TrainedNovelty
 from cloud_trainer.recognizer.calibration import Calibration, Validated, equal_prior
+from cloud_trainer.report.advice import gain_from_doubling
 
 
 class MemberQuality(Struct, frozen=True):
@@ -50,9 +52,16 @@ class GeneratorQuality(Struct, frozen=True):
     retrained: bool
 
 
+class UnlabelledQuality(Struct, frozen=True):
+    groups: int
+    unlike_share: float  # of their tracks, those that are mostly `unfamiliar`
+
+
 class Quality(Struct, frozen=True):
     groups: int
     folds: int
+    unlabelled: UnlabelledQuality | None
+    doubling: Difference  # what the second half of the labelled groups added, to a quick forest
     memory: MemoryQuality | None  # None where it was not trained, as for the last two
     recognizer: RecognizerQuality
     generator: GeneratorQuality | None
@@ -65,6 +74,7 @@ def measure_quality(
     generator: TrainedGenerator | None,
     committee: CommitteeValidation,
     calibration: Calibration,
+    novelty: TrainedNovelty,
     memory: TrainedMemory | None,
     look_ahead: TrainedLookAhead | None,
 ) -> Quality:
@@ -87,6 +97,8 @@ def measure_quality(
     return Quality(
         groups=len(examples.groups.unique()),
         folds=len(folds),
+        unlabelled=_of_unlabelled(novelty),
+        doubling=gain_from_doubling(novelty.labelled, run.seed),
         memory=memory_quality(memory.validated) if memory else None,
         recognizer=recognizer,
         generator=_of_generator(run, generator, folds[0]) if generator else None,
@@ -108,6 +120,12 @@ def memory_quality(answers: Validated) -> MemoryQuality:
     tracks = answers.examples.tracks()[labels >= 0]
     changes = changes_per_100(answers.probabilities.argmax(1)[labels >= 0], tracks)
     return MemoryQuality(scores_of(answers), changes, changes_per_100(labels[labels >= 0], tracks))
+
+
+def _of_unlabelled(novelty: TrainedNovelty) -> UnlabelledQuality | None:
+    if novelty.familiar is None:
+        return None
+    return UnlabelledQuality(len(novelty.familiar.groups.unique()), novelty.unlike_share)
 
 
 def _of_generator(run: Run, trained: TrainedGenerator, fold: Fold) -> GeneratorQuality:

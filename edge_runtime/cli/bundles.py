@@ -15,10 +15,35 @@ from edge_runtime.model import Model
 from edge_runtime.tracking.memory import TrackMemory
 
 
+class _Scores(msgspec.Struct):
+    balanced_accuracy: float
+    balanced_accuracy_interval: tuple[float, float]
+    calibration_error: float
+    set_coverage: float
+    mean_set_size: float
+
+
+class _Scored(msgspec.Struct):
+    scores: _Scores
+
+
+class _Unlabelled(msgspec.Struct):
+    unlike_share: float
+
+
+class _Quality(msgspec.Struct):
+    """What is shown of the trainer's figures."""
+
+    groups: int
+    recognizer: _Scored
+    memory: _Scored | None = None
+    unlabelled: _Unlabelled | None = None
+
+
 def inspect(
     bundle: BundleArgument, trusted_keys: TrustedKeysOption = None, as_json: JsonOption = False
 ) -> None:
-    """Verify a bundle, and show its schema, labels, models and measured quality."""
+    """Verify a bundle, and show a summary, its schema and its models."""
     contents = read_bundle(bundle, trusted_keys=trusted_keys or ())
     if as_json:
         described = {"identity": contents.identity, **msgspec.to_builtins(contents.manifest)}
@@ -57,13 +82,35 @@ def _summary(bundle: Bundle, *, verified: bool) -> dict[str, Any]:
         "signature": "by a trusted key" if verified else "not checked (give --trusted-key)",
         "trained on": "the built-in simulator" if manifest.simulated else "a table of tracks",
         "labels": manifest.labels,
+        **_quality(manifest.quality),
         "columns": f"id {schema.id}, time {_cell(schema.time)}, label {schema.label}",
         "window": f"{schema.window} steps, {period:g} s apart; "
         f"a track warms up again after {max_gap:g} s of silence",
         "memory": _memory(manifest),
         "features": features,
         "models": models | {name: f"left out: {why}" for name, why in manifest.omitted.items()},
-        "quality": manifest.quality,
+    }
+
+
+def _quality(quality: dict[str, Any]) -> dict[str, str]:
+    """The main figures, of those that this bundle has. `--json` gives them all."""
+    try:
+        known = msgspec.convert(quality, _Quality)
+    except msgspec.ValidationError:
+        return {}
+    scores = (known.memory or known.recognizer).scores
+    low, high = scores.balanced_accuracy_interval
+    unknown_kinds = "cannot be told from the labels, since it saw no unlabelled tracks"
+    if known.unlabelled:
+        share = known.unlabelled.unlike_share
+        unknown_kinds = f"are unfamiliar if like {share:.0%} of the unlabelled tracks that it saw"
+    return {
+        "accuracy": f"{scores.balanced_accuracy:.1%} balanced ({low:.1%} to {high:.1%}), "
+        f"on held-out folds of {known.groups:,} groups",
+        "confidence": f"off by {scores.calibration_error:.3f}; a plausible set has "
+        f"{scores.mean_set_size:.2f} labels, and holds the true one in "
+        f"{scores.set_coverage:.0%}",
+        "other kinds": unknown_kinds,
     }
 
 
@@ -96,6 +143,5 @@ def _outline(facts: dict[str, Any], indent: str = "") -> Iterator[str]:
 
 def _cell(value: object) -> str:
     if isinstance(value, list | tuple):
-        is_nested = any(isinstance(part, list | tuple) for part in value)
-        return ("; " if is_nested else ", ").join(map(_cell, value)) or "none"
+        return ", ".join(map(_cell, value)) or "none"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -14,9 +14,10 @@ from cloud_trainer.export.graphs import to_onnx
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.student import Generator, new_student
+from cloud_trainer.novelty.distance import fit_distance
+from cloud_trainer.novelty.train import Novelty
 from cloud_trainer.recognizer.calibration import Scaling
 from cloud_trainer.recognizer.network import ShippedRecognizer
-from cloud_trainer.recognizer.novelty import fit_novelty
 from cloud_trainer.recognizer.train import TrainingSet, train_recognizer
 from cloud_trainer.settings import Settings
 from edge_runtime.bundle import write_bundle
@@ -29,7 +30,7 @@ def export(folder: Path) -> None:
     examples = simulated_examples()
     settings = Settings()
     network = train_recognizer(Run(), TrainingSet.real(examples), settings.recognizer, steps=200)
-    novelty = fit_novelty(examples, make_folds(examples, 3, 0))
+    novelty = Novelty(fit_distance(examples, make_folds(examples, 3, 0)), [])
     codec = Codec(examples)
     student = new_student(untrained_teachers(codec, 1))
     unscaled = Scaling(1.0, torch.zeros(len(examples.names)))

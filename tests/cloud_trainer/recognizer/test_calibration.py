@@ -5,8 +5,8 @@ import torch
 
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.metrics import calibration_error
+from cloud_trainer.novelty.distance import fit_distance
 from cloud_trainer.recognizer.calibration import calibrate, fit_plausible_sets, fit_scaling, sets_of
-from cloud_trainer.recognizer.novelty import fit_novelty
 from tests.support.training import examples_of, small_tracks
 
 
@@ -62,7 +62,7 @@ def test_a_fold_is_calibrated_without_its_own_labels():
 def test_wrong_units_and_unseen_behaviour_are_unfamiliar_and_fresh_windows_are_not():
     training = examples_of(small_tracks(per_label=200))
     fresh = examples_of(small_tracks(per_label=200, seed=1))
-    novelty = fit_novelty(training, make_folds(training, 5, 0))
+    novelty = fit_distance(training, make_folds(training, 5, 0))
 
     def unfamiliar(windows):
         return float((novelty(novelty.encoder(windows)) > 1).float().mean())

@@ -1,6 +1,6 @@
 import json
 
-from edge_runtime.bundle import write_bundle
+from edge_runtime.bundle import read_bundle, write_bundle
 from edge_runtime.bundle.signing import generate_keys
 from tests.support.command import edge_runtime
 from tests.support.toy import toy_bundle
@@ -15,8 +15,15 @@ def test_inspect_shows_what_a_bundle_holds_as_plain_text(tmp_path):
     assert f"identity {bundle.identity}" in shown
     assert r"labels [red]a[/], b\x1b[2J\n columns" in shown
     assert "generator left out: the toy was made without one" in shown
-    assert "accuracy 0.975" in shown
     assert "memory none: each answer rests on one window" in shown
+
+
+def test_inspect_opens_with_a_summary_and_fits_on_a_screen():
+    lines = edge_runtime("inspect", "demo").stdout.splitlines()
+    figure = read_bundle("demo").manifest.quality["memory"]["scores"]["balanced_accuracy"]
+    assert f"{figure:.1%} balanced" in " ".join(lines[:8])
+    assert "it saw no unlabelled tracks" in " ".join(lines[:8])
+    assert len(lines) < 35
 
 
 def test_inspect_says_what_a_track_remembers(tmp_path):

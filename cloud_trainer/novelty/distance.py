@@ -1,4 +1,4 @@
-"""How unlike the training data a window is. Above 1 it is `unfamiliar`."""
+"""How far a window lies from the training data. Above 1 it is `unfamiliar`."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ FITTED_WINDOWS = 30_000
 MIN_LIMITS = (1.0, 1.05)
 
 
-class Novelty(nn.Module):
+class Distance(nn.Module):
     """Two tests: the distance to the nearest label finds odd combinations, a range wrong units."""
 
     def __init__(self, schema: Schema, directions: Directions) -> None:
@@ -28,7 +28,7 @@ class Novelty(nn.Module):
         self.ranged = max(1, self.encoder.columns.numbers)  # the leading traits, which have a range
         self.limits = nn.Buffer(torch.ones(2, 1))
 
-    def fit(self, examples: Examples) -> "Novelty":
+    def fit(self, examples: Examples) -> "Distance":
         examples = sample_within(examples.subsample(FITTED_WINDOWS))
         signals = self.encoder(examples.windows)
         self.unit = nn.Buffer(robust_scale(signals.changes.mT)[:, None])
@@ -82,15 +82,15 @@ class Novelty(nn.Module):
         return torch.cat(traits)
 
 
-def fit_novelty(examples: Examples, folds: Sequence[Fold]) -> Novelty:
+def fit_distance(examples: Examples, folds: Sequence[Fold]) -> Distance:
     """The limits come from groups that the tests were not fitted on."""
 
-    def fitted_on(training: Examples) -> Novelty:
-        return Novelty(examples.schema, examples.directions).fit(training)
+    def fitted_on(training: Examples) -> Distance:
+        return Distance(examples.schema, examples.directions).fit(training)
 
     by_fold = [fitted_on(fold.training()).score(fold.held_out().windows) for fold in folds]
     scores = torch.cat(by_fold)
     limits = scores.kthvalue(conformal_rank(len(scores), 1 - FALSE_ALARMS), dim=0).values
-    novelty = fitted_on(examples)
-    novelty.limits.copy_(limits.maximum(torch.tensor(MIN_LIMITS))[:, None])
-    return novelty
+    distance = fitted_on(examples)
+    distance.limits.copy_(limits.maximum(torch.tensor(MIN_LIMITS))[:, None])
+    return distance
