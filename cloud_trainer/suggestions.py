@@ -35,7 +35,7 @@ from edge_runtime.tracking.batches import time_order
 
 REASON = "reason"
 MIN_STRETCH = 4  # windows' lengths
-MOST_UNLIKE = 0.5  # of the suggestions
+MOST_UNLIKE = 0.75  # of the suggestions
 DOUBT_POWER = 4  # so that only a near tie is worth much
 NEAR_DOUBTFUL = 0.05  # two stretches are alike if only this share of all pairs is closer
 NEAR_UNLIKE = 0.3  # wider, since one label for each unknown kind is a start
@@ -142,7 +142,7 @@ class _Stretches:
         self._places = np.hstack([ranks, self._probabilities / 2])
 
     def choose(self, count: int) -> Iterator[tuple[int, str]]:
-        """Stretches and their reasons. The unfamiliar ones get their share, up to a half."""
+        """Stretches and their reasons. The unfamiliar ones get their share, within a limit."""
         is_unlike = self._unfamiliar > 0.5
         unlike, doubtful = np.flatnonzero(is_unlike), np.flatnonzero(~is_unlike)
         share = min(is_unlike.mean(), MOST_UNLIKE)

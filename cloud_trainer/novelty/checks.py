@@ -1,31 +1,45 @@
 """The two learnt checks: for wrong units, and for kinds of track that have no label."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from cloud_trainer.boosting import boosted_trees
+from cloud_trainer.data.dataset import effective_count
 from cloud_trainer.data.sequences import mean_by
 from cloud_trainer.fitting.run import Run
+from cloud_trainer.fitting.sampling import sampler
 from cloud_trainer.memory.network import Tamed
 from cloud_trainer.novelty.discriminator import (
-    Classes,
+    Contrast,
     Discriminator,
     Magnitudes,
     train_discriminator,
 )
 from cloud_trainer.settings import NoveltySettings
 
-UNIT_FALSE_ALARMS = 0.01  # of held-out labelled windows
-MIN_UNIT_LIMIT = 2.0  # in log-odds, like the other limits and scores
-KIND_FALSE_ALARMS = 0.05
-FALSE_DISCOVERIES = 0.5  # the most that chance may explain of the unlabelled rows picked out
-MIN_KIND_LIMIT = 0.5
-UNLABELLED_WEIGHT = 3.0  # where each label weighs 1
+FALSE_ALARM_COST = 20  # in missed rows of another unit
+UNIT_LIMITS = torch.arange(2, 22, 0.1)  # in log-odds, like the other limits and scores
+KIND_LIMITS = torch.arange(0.5, 20, 0.1)
+KIND_FALSE_ALARMS = 0.03  # of held-out labelled windows
+FALSE_DISCOVERIES = 0.3  # the most that chance may explain of the unlabelled rows picked out
 UNLIKE_WEIGHT = 0.3  # where the labelled rows weigh 1, and the unlabelled ones at most as much
 POOLED = 0.7  # of a row's score is the mean of its piece of track
 POOLED_RANGE = (-4.0, 6.0)  # so that a few rows cannot decide for a piece
 MIN_UNLIKE_ROWS = 50
+TREE_ROWS = 10_000
+LEAF_GROUPS = 4  # a leaf holds the rows of so many, or the trees would learn aircraft by heart
+LEAF_SHARES = (0.01, 0.08)  # but no fewer of the rows, and no more
+TREES = {
+    "n_estimators": 40,
+    "num_leaves": 8,
+    "learning_rate": 0.2,
+    "colsample_bytree": 0.25,
+    "reg_lambda": 10,
+    "extra_trees": True,
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,9 @@ class Sample:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def evenly(self) -> Tensor:
+        return torch.full((len(self),), 1 / len(self))
+
     def leading(self, count: int) -> "Sample":
         """With only so many of the features."""
         return replace(self, features=self.features[:, :count])
@@ -53,15 +70,19 @@ def check_of_units(
 ) -> Discriminator:
     """`mistaken` are labelled rows in other units."""
     scale = Magnitudes(labelled.features)
-    data = _classes(
-        (labelled.features, 0, torch.ones(len(labelled)) / len(labelled)),
-        (mistaken.features, 1, torch.ones(len(mistaken)) / len(mistaken)),
-    )
-    folds = torch.cat([labelled.folds, mistaken.folds])
-    scores = _out_of_fold(run, stage, scale, data, folds, settings)[: len(labelled)]
-    limit = float(scores[labelled.is_real].quantile(1 - UNIT_FALSE_ALARMS))
-    network = train_discriminator(run, stage, scale, data, settings)
-    return network.with_limit(max(limit, MIN_UNIT_LIMIT))
+    data = _contrast(labelled, labelled.evenly(), mistaken, mistaken.evenly())
+
+    def fit_and_score(fold: int, training: Contrast, tested: Tensor) -> Tensor:
+        return train_discriminator(run.in_fold(fold), stage, scale, training, settings).score(
+            tested
+        )
+
+    known, wrong = _out_of_fold(data, labelled, mistaken, fit_and_score)
+    # A fixed rate of false alarms would let one track with a broken sensor set the limit.
+    false_alarms = _passing(UNIT_LIMITS, known, labelled.is_real.float())
+    found = _passing(UNIT_LIMITS, wrong, mistaken.shares)
+    limit = UNIT_LIMITS[(found - FALSE_ALARM_COST * false_alarms).argmax()]
+    return train_discriminator(run, stage, scale, data, settings).with_limit(float(limit))
 
 
 def check_of_kind(
@@ -72,62 +93,68 @@ def check_of_kind(
     Told simply to tell the two apart, a network would learn unlabelled aircraft of known kinds by
     heart. So it learns only those rows that stood out when their own group was held out.
     """
-    scale = Tamed(labelled.features)
-    count = int(labelled.labels.max()) + 1
-    evenly = torch.ones(len(labelled)) / len(labelled)
-    data = _classes(
-        (labelled.features, labelled.labels, count * evenly),
-        (unlabelled.features, count, UNLABELLED_WEIGHT * unlabelled.shares),
-    )
-    folds = torch.cat([labelled.folds, unlabelled.folds])
-    scores = _out_of_fold(run, stage, scale, data, folds, settings)
-    scores -= torch.tensor(UNLABELLED_WEIGHT).log()
-    known = _pooled(scores[: len(labelled)], labelled.pieces)
-    unknown = _pooled(scores[len(labelled) :], unlabelled.pieces)
-
-    real = labelled.is_real
-    is_unlike = unknown > _limit(known[real], labelled.shares[real], unknown, unlabelled.shares)
+    run.reseed(f"{stage} trees")
+    is_unlike = _stand_out(labelled, unlabelled, run.seed)
     if is_unlike.sum() < MIN_UNLIKE_ROWS:
         return None
-    is_alike = unknown < 0
-    unlike_shares = unlabelled.shares[is_unlike] / unlabelled.shares[is_unlike].sum()
-    sifted = _classes(
-        (labelled.features, 0, evenly),
-        (unlabelled.features[is_alike], 0, unlabelled.shares[is_alike]),
-        (unlabelled.features[is_unlike], 1, UNLIKE_WEIGHT * unlike_shares),
-    )
-    return train_discriminator(run, stage, scale, sifted, settings)
+    shares = unlabelled.shares
+    weights = shares.where(~is_unlike, UNLIKE_WEIGHT * shares / shares[is_unlike].sum())
+    data = _contrast(labelled, labelled.evenly(), unlabelled, weights)
+    data.is_other[len(labelled) :] = is_unlike
+    return train_discriminator(run, stage, Tamed(labelled.features), data, settings)
 
 
-def _classes(*parts: tuple[Tensor, Tensor | int, Tensor]) -> Classes:
-    """Join features, their class or classes, and their weights."""
-    features, classes, weights = zip(*parts, strict=True)
-    spread = [torch.as_tensor(own).expand(len(w)) for own, w in zip(classes, weights, strict=True)]
-    return Classes(torch.cat(features), torch.cat(spread), torch.cat(weights))
+def _stand_out(labelled: Sample, unlabelled: Sample, seed: int) -> Tensor:
+    """The unlabelled rows that boosted trees tell from labelled ones, as they do few of those."""
+    groups = effective_count(labelled.groups, labelled.shares)
+    leaf = int(TREE_ROWS * min(max(LEAF_GROUPS / groups, LEAF_SHARES[0]), LEAF_SHARES[1]))
+
+    def fit_and_score(_: int, training: Contrast, tested: Tensor) -> Tensor:
+        drawn = training.take(sampler(training.weights, TREE_ROWS)())
+        trees = boosted_trees(seed, **TREES).set_params(min_child_samples=leaf, max_bin=31)
+        trees.fit(drawn.features.numpy(), drawn.is_other.numpy())
+        return torch.tensor(trees.booster_.predict(tested.numpy(), raw_score=True)).float()
+
+    # Rare labels count for more than their share, so that the trees learn them as known too.
+    weights = (labelled.evenly() + labelled.shares) / 2
+    data = _contrast(labelled, weights, unlabelled, unlabelled.shares)
+    known, unknown = _out_of_fold(data, labelled, unlabelled, fit_and_score)
+    unknown = _pooled(unknown, unlabelled.pieces)
+    real_shares = labelled.shares * labelled.is_real
+    false_alarms = _passing(KIND_LIMITS, _pooled(known, labelled.pieces), real_shares)
+    by_chance = false_alarms + 1 / (groups + 1)  # so often a new group passes all that were seen
+    found = _passing(KIND_LIMITS, unknown, unlabelled.shares)
+    holds = (false_alarms <= KIND_FALSE_ALARMS) & (by_chance <= FALSE_DISCOVERIES * found)
+    return unknown > KIND_LIMITS.where(holds, torch.inf).min()
+
+
+def _contrast(known: Sample, weights: Tensor, other: Sample, other_weights: Tensor) -> Contrast:
+    is_other = torch.arange(len(known) + len(other)) >= len(known)
+    features = torch.cat([known.features, other.features])
+    return Contrast(features, is_other, torch.cat([weights, other_weights]))
 
 
 def _out_of_fold(
-    run: Run, stage: str, scale: nn.Module, data: Classes, folds: Tensor, settings: NoveltySettings
-) -> Tensor:
-    """Each row's score from a network that never saw its group."""
+    data: Contrast,
+    known: Sample,
+    other: Sample,
+    fit_and_score: Callable[[int, Contrast, Tensor], Tensor],
+) -> tuple[Tensor, Tensor]:
+    """The scores of the two samples in `data`, from models that never saw the rows' groups."""
+    folds = torch.cat([known.folds, other.folds])
     scores = torch.zeros(len(folds))
     for number in folds.unique().tolist():
         is_held_out = folds == number
         training = data.take(~is_held_out)
-        if (training.classes == data.classes.max()).any():
-            network = train_discriminator(run.in_fold(number), stage, scale, training, settings)
-            scores[is_held_out] = network.score(data.features[is_held_out])
-    return scores
+        if len(training.is_other.unique()) == 2:
+            scores[is_held_out] = fit_and_score(number, training, data.features[is_held_out])
+    return scores[: len(known)], scores[len(known) :]
 
 
 def _pooled(scores: Tensor, pieces: Tensor) -> Tensor:
     return scores.lerp(mean_by(pieces, scores.clamp(*POOLED_RANGE)), POOLED)
 
 
-def _limit(known: Tensor, known_shares: Tensor, unknown: Tensor, unknown_shares: Tensor) -> float:
-    """The lowest that few labelled rows pass, and clearly more of the unlabelled ones."""
-    limits = MIN_KIND_LIMIT + torch.arange(200)[:, None] / 10
-    by_chance = (known > limits).float() @ known_shares / known_shares.sum()
-    found = (unknown > limits).float() @ unknown_shares
-    holds = (by_chance <= KIND_FALSE_ALARMS) & (by_chance <= FALSE_DISCOVERIES * found)
-    return float(limits[holds].min()) if holds.any() else torch.inf
+def _passing(limits: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
+    """For each limit, the share of the scores that are above it."""
+    return (scores > limits[:, None]).float() @ weights / weights.sum()

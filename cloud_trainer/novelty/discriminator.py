@@ -34,21 +34,20 @@ class Magnitudes(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """[features, batch] to the log-odds of its last class over the likeliest other, [batch]."""
+    """[features, batch] to the log-odds of the other kind, [batch]."""
 
-    def __init__(self, scale: nn.Module, inputs: int, width: int, classes: int) -> None:
+    def __init__(self, scale: nn.Module, inputs: int, width: int) -> None:
         super().__init__()
         self.scale = scale
         self.hidden = Dense(inputs, width)
-        self.classify = Dense(width, classes, gain=0.3)
+        self.classify = Dense(width, 1, gain=0.3)
 
     def forward(self, features: Tensor) -> Tensor:
-        logits = self.logits(self.scale(features))
-        return logits[-1] - logits[:-1].amax(0)
+        return self.log_odds(self.scale(features))
 
-    def logits(self, scaled: Tensor) -> Tensor:
-        logits: Tensor = self.classify(self.hidden(scaled).relu())
-        return logits
+    def log_odds(self, scaled: Tensor) -> Tensor:
+        log_odds: Tensor = self.classify(self.hidden(scaled).relu())
+        return log_odds[0]
 
     def score(self, table: Tensor) -> Tensor:
         """[n, features] to [n], on the CPU."""
@@ -56,36 +55,35 @@ class Discriminator(nn.Module):
 
     def with_limit(self, limit: float) -> "Discriminator":
         """Shift its scores, so that they pass 0 where they passed the `limit`."""
-        self.classify.bias[-1] -= limit
+        self.classify.bias.sub_(limit)
         return self
 
 
-class Classes(NamedTuple):
-    """What a discriminator learns. The highest class is the one that it looks for."""
+class Contrast(NamedTuple):
+    """Rows of two kinds, to learn to tell apart."""
 
     features: Tensor  # [n, features]
-    classes: Tensor  # [n]
+    is_other: Tensor  # [n]
     weights: Tensor
 
-    def take(self, rows: Tensor) -> "Classes":
-        return Classes._make(part[rows] for part in self)
+    def take(self, rows: Tensor) -> "Contrast":
+        return Contrast._make(part[rows] for part in self)
 
 
 def train_discriminator(
-    run: Run, stage: str, scale: nn.Module, data: Classes, settings: NoveltySettings
+    run: Run, stage: str, scale: nn.Module, data: Contrast, settings: NoveltySettings
 ) -> Discriminator:
     run.reseed(stage)
-    count = int(data.classes.max()) + 1
-    network = Discriminator(scale, data.features.shape[1], settings.width, count).to(run.device)
+    network = Discriminator(scale, data.features.shape[1], settings.width).to(run.device)
     scaled = scale(data.features.T.to(run.device)).T.contiguous()
-    classes = data.classes.to(run.device)
+    targets = data.is_other.float().to(run.device)
     draw = sampler(data.weights.to(run.device), settings.batch)
 
     def loss() -> Tensor:
         rows = draw()
         inputs = scaled[rows]
         inputs += NOISE * torch.randn_like(inputs)
-        return F.cross_entropy(network.logits(inputs.T).T, classes[rows])
+        return F.binary_cross_entropy_with_logits(network.log_odds(inputs.T), targets[rows])
 
     steps, rate = settings.steps, settings.learning_rate
     fit(run, stage, network, loss, steps=steps, learning_rate=rate, weight_decay=WEIGHT_DECAY)

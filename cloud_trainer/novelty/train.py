@@ -29,15 +29,18 @@ SLOPE = 0.1  # of the score, for each unit of a discriminator's log-odds
 class Novelty(nn.Module):
     """A window's signals, and the features that the discriminators read, to a score: [batch]."""
 
-    def __init__(self, distance: Distance, discriminators: Sequence[Discriminator]) -> None:
+    def __init__(
+        self, distance: Distance, discriminators: Sequence[Discriminator], features: int
+    ) -> None:
         super().__init__()
+        self.features = features  # how many of them, from the first
         self.distance = distance
         self.discriminators = nn.ModuleList(discriminators)
 
     def forward(self, window: Signals, features: Tensor) -> Tensor:
         score: Tensor = self.distance(window)
         for discriminator in self.discriminators:
-            score = score.maximum(1 + SLOPE * discriminator(features))
+            score = score.maximum(1 + SLOPE * discriminator(features[: self.features]))
         return score
 
 
@@ -72,7 +75,7 @@ def train_novelty(
         if others:
             unknown = others.leading(features)
             checks.append(check_of_kind(run, f"{level}-kinds", known, unknown, settings))
-        return Novelty(distance, [check.cpu() for check in checks if check])
+        return Novelty(distance, [check.cpu() for check in checks if check], features)
 
     # A track's features begin with its window's.
     of_windows = train("window", encoder.window_features)
@@ -81,7 +84,7 @@ def train_novelty(
     if unlabelled is None:
         return TrainedNovelty(of_windows, of_tracks, learnt, None, 0.0)
 
-    scores = _scores(of_tracks or of_windows, encoder, unlabelled, learnt.features.shape[1])
+    scores = scores_along(unlabelled, of_tracks or of_windows, encoder)
     is_unfamiliar = ~(scores <= 1)
     is_unlike = mean_by(unlabelled.tracks(), is_unfamiliar.float()) > 0.5
     unlike_share = float(is_unlike[unlabelled.elapsed.isinf()].float().mean())
@@ -126,10 +129,10 @@ def _samples(
     return labelled, mistaken, sample(unlabelled, draw_rows(unlabelled, encoder, count, AIRFRAMES))
 
 
-def _scores(novelty: Novelty, encoder: TrackEncoder, tracks: Sequences, features: int) -> Tensor:
+def scores_along(tracks: Sequences, novelty: Novelty, encoder: TrackEncoder) -> Tensor:
     def score(windows: Tensor, averages: Tensor) -> Tensor:
         window = encoder.window_encoder(windows)
-        scores: Tensor = novelty(window, encoder(window, averages)[:features])
+        scores: Tensor = novelty(window, encoder(window, averages))
         return scores
 
     averages = averages_along(tracks, encoder.averaging)

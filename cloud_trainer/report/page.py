@@ -122,6 +122,7 @@ def _worst(stretches: list[Stretch], answers: Validated, origins: Origins) -> Fi
         for label, colour in ((own.label, BLUE), (own.other, ORANGE)):
             beliefs.plot(seconds, answers.probabilities[rows, label], ".", color=colour, ms=2)
         beliefs.set(title="probability", ylim=(-0.05, 1.05))
+        beliefs.locator_params(axis="x", nbins=3)
         for panel, name, values in zip(panels, features, steps.T, strict=False):
             panel.plot(np.append(first_window, seconds), values, ".", color=GREY, ms=2)
             panel.set_title(name)

@@ -15,7 +15,15 @@ from cloud_trainer.metrics import balanced_accuracy, calibration_error, changes_
 from cloud_trainer.settings import PRESETS, with_overrides
 from edge_runtime import Model, recognize
 from edge_runtime.features import Number
-from tests.support.training import TINY, examples_of, flattened, noisy_tracks, small_schema
+from tests.support.training import (
+    TINY,
+    examples_of,
+    flattened,
+    flights,
+    flights_schema,
+    noisy_tracks,
+    small_schema,
+)
 
 SCHEMA = small_schema(4, ["height", "course"])
 THOROUGH = with_overrides(
@@ -24,6 +32,7 @@ THOROUGH = with_overrides(
         "max_windows": 10_000,
         "committee": {"trees": 30, "windows": 3000},
         "recognizer": {"real_steps": 300, "steps": 300},
+        "novelty": {"width": 32, "rows": 4000, "steps": 200, "batch": 256},
         "memory": {"rows": 3000, "trees": 20, "steps": 300, "learning_rate": 0.01},
     },
 )
@@ -134,6 +143,29 @@ def test_a_label_20_times_rarer_keeps_its_coverage():
     bundle = distill(tracks(8000, 400, seed=0), schema=SCHEMA, settings=THOROUGH, generator=False)
     for counts in [(2000, 0), (0, 2000)]:
         assert evaluate(bundle, tracks(*counts, seed=1)).set_coverage > THOROUGH.coverage - 0.03
+
+
+def test_a_pile_and_a_sheet_give_a_bundle_that_knows_none_of_these(tmp_path, caplog):
+    caplog.set_level("INFO")
+    pile = flights({"low": 80, "high": 80, "odd": 80}, 30, seed=0)
+    truth = pile.drop_duplicates("id")[["id", "label"]]
+    sheet = truth[truth["label"] != "odd"].groupby("label").head(40)
+    sheet.iloc[0] = ["0-0", "high"]
+    pile.loc[pile["id"] == "0-0", "height"] -= pile["height"][0] - 3500
+    options = {"schema": flights_schema(), "settings": THOROUGH, "generator": False}
+    bundle = distill(pile.drop(columns="label"), labels=sheet, out=tmp_path / "m.iderdl", **options)
+
+    fresh = flights({"low": 50, "high": 50, "odd": 50}, 30, seed=1)
+    status = recognize(bundle, fresh)["status"]
+    unfamiliar = (status == "unfamiliar")[status != "warming_up"].groupby(fresh["label"]).mean()
+    assert unfamiliar["odd"] > 0.8
+    assert unfamiliar.drop("odd").max() < 0.1
+    share = bundle.manifest.quality["unlabelled"]["unlike_share"]
+    assert share == pytest.approx(0.5, abs=0.1)
+    assert f"{share:.0%} of the unlabelled tracks are unlike" in caplog.text
+    page = (tmp_path / "m.run" / "report.html").read_text()
+    assert "<th>0-0</th>" in page.partition('id="suspects"')[2]
+    assert "0-0" not in repr(bundle.manifest)
 
 
 @pytest.fixture(scope="module")

@@ -98,6 +98,36 @@ def noisy_tracks(counts, rows, seed):
     )
 
 
+def flights_schema(window=4):
+    features = {
+        "height": Number(unit="ft"),
+        "speed": Number(unit="kt"),
+        "climb": Number(unit="ft/min"),
+    }
+    return msgspec.structs.replace(small_schema(window), features=features)
+
+
+def flights(counts, rows, seed):
+    """So many tracks of each kind. `odd` flies at a speed between the labelled ones."""
+    rng = np.random.default_rng(seed)
+    kinds = np.repeat(list(counts), list(counts.values()))
+    track, time = np.divmod(np.arange(len(kinds) * rows), rows)
+    heights = np.where(kinds == "high", 9000, 5000) + rng.uniform(-2000, 2000, len(kinds))
+    # Labelled aircraft are slow or fast, and never in between.
+    speeds = np.where(kinds == "odd", 200, rng.choice([100, 300], len(kinds)))
+    climb = rng.normal(0, 600, len(kinds))[track] + rng.normal(0, 100, len(track))
+    return pd.DataFrame(
+        {
+            "id": [f"{seed}-{number}" for number in track],
+            "time": time,
+            "height": heights[track] + (climb / 60).reshape(-1, rows).cumsum(1).ravel(),
+            "speed": rng.normal(speeds, 10)[track] + rng.normal(0, 1, len(track)),
+            "climb": climb,
+            "label": kinds[track],
+        }
+    )
+
+
 def quick_filter():
     """A context in which the filter is fitted on few windows."""
     return mock.patch("cloud_trainer.memory.train.FITTED_WINDOWS", 1000)

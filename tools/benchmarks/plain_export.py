@@ -30,7 +30,7 @@ def export(folder: Path) -> None:
     examples = simulated_examples()
     settings = Settings()
     network = train_recognizer(Run(), TrainingSet.real(examples), settings.recognizer, steps=200)
-    novelty = Novelty(fit_distance(examples, make_folds(examples, 3, 0)), [])
+    novelty = Novelty(fit_distance(examples, make_folds(examples, 3, 0)), [], features=0)
     codec = Codec(examples)
     student = new_student(untrained_teachers(codec, 1))
     unscaled = Scaling(1.0, torch.zeros(len(examples.names)))

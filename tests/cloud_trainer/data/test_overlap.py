@@ -30,6 +30,13 @@ def test_shared_ids_and_groups_are_found():
     assert shared(training, test, schema) == Overlap(copies=[], ids=["t9"], groups=["X"])
 
 
+def test_tracks_that_had_no_label_on_either_side_do_not_count():
+    tracks = small_tracks()
+    is_first = tracks["id"] < "t3"
+    halves = (tracks.assign(label=tracks["label"].where(own)) for own in (is_first, ~is_first))
+    assert shared(*halves) == NOTHING
+
+
 EDITS = {
     "none": lambda track: track,
     "a row removed": lambda track: track.drop(track.index[17]),
