@@ -11,14 +11,7 @@ import pyarrow as pa
 from scipy.spatial.distance import cdist, pdist
 
 from cloud_trainer.data.overlap import Fingerprints, were_labelled
-from cloud_trainer.data.sheets import (
-    END,
-    START,
-    Sheets,
-    read_labelled,
-    refuse_to_replace,
-    time_cells,
-)
+from cloud_trainer.data.sheets import END, START, Sheets, read_labelled, refuse_to_replace
 from cloud_trainer.data.tracks import Source
 from cloud_trainer.fitting.run_folder import open_bundle
 from edge_runtime.answers import Answers, Status
@@ -30,6 +23,7 @@ from edge_runtime.features import Features
 from edge_runtime.model import Model
 from edge_runtime.offline import recognize_table
 from edge_runtime.tables.table import TrackTable
+from edge_runtime.tables.times import time_cells
 from edge_runtime.tables.writing import check_table_output, write_table
 from edge_runtime.tracking.batches import time_order
 
@@ -89,7 +83,7 @@ def suggest(
     stretches = _Stretches(table, answers, rows, manifest)
     chosen, reasons = zip(*stretches.choose(count), strict=True)
     first, last = stretches.first_rows[list(chosen)], stretches.last_rows[list(chosen)]
-    starts, ends = time_cells(table.times[[first, last]], schema)
+    starts, ends = time_cells(table.times[[first, last]], schema.time_unit)
     ids = [table.ids[track] for track in table.track[first]]
     columns = [ids, pa.nulls(len(ids), pa.string()), starts, ends, reasons]
     sheet = pa.table(columns, [schema.id, schema.label, START, END, REASON])

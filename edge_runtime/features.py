@@ -17,6 +17,7 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n")
 NO_VALUE = (*MISSING, "none", "-")  # the last two can be a label or a category, and nothing else
 NO_ID = frozenset([*NO_VALUE, "undefined", "unknown", "nil", "(null)", "n.a.", "?", "--"])
 
+Quantity = Literal["altitude", "groundspeed", "track", "vertical_rate", "latitude", "longitude"]
 Kind = TypeVar("Kind", bound="_Kind")
 
 _CIRCLE = 360.5  # degrees, with room for rounding
@@ -70,6 +71,7 @@ class Number(_Kind, frozen=True, tag="number"):
     min: float | None = None
     max: float | None = None
     scale: Literal["linear", "log"] = "linear"
+    quantity: Quantity | None = None  # which of a receiver's it takes, if not that of its name
 
     def __post_init__(self) -> None:
         if not all(math.isfinite(bound) for bound in (self.min, self.max) if bound is not None):
@@ -90,9 +92,10 @@ class Angle(_Kind, frozen=True, tag="angle"):
 
     # Whether its direction means the same everywhere, as a roll's does. By default, the data says.
     absolute: bool | None = None
+    quantity: Quantity | None = None
 
     def as_measured(self) -> "Angle":
-        return Angle(missing=self.missing)
+        return Angle(missing=self.missing, quantity=self.quantity)
 
 
 class Category(_Kind, frozen=True, kw_only=True, tag="category"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pandas as pd
 import tomlkit
 from msgspec.structs import replace
 
@@ -16,15 +17,25 @@ from cloud_trainer.data.survey import CODE, MAX_MISSING_WORDS, Sample, Survey, a
 from edge_runtime.arrays import Floats
 from edge_runtime.errors import DataError
 from edge_runtime.features import Angle, Category, Feature, Number, word_key
+from edge_runtime.formats.layouts import LAYOUTS
+from edge_runtime.formats.opening import format_in
 from edge_runtime.schema import DEFAULT_SCHEMA, GAP_PERIODS, PER_SECOND, Schema, TimeUnit
 from edge_runtime.tables.cells import SWITCHES
 from edge_runtime.tables.paths import TableFile, find_files
-from edge_runtime.tables.reading import LATEST_SECOND, read_tracks
+from edge_runtime.tables.reading import LATEST_SECOND, open_file, read_tracks
 from edge_runtime.tables.table import TrackTable
 from edge_runtime.tables.times import CLOCK_ONLY, DAY_ORDERS, epoch_unit
 
 MAX_CATEGORIES = 20
+REPORT_PERIOD = 10.0
+REPORT_WINDOW = 12
 
+_QUANTITIES: dict[str, Feature] = {
+    "altitude": Number(unit="ft"),
+    "groundspeed": Number(unit="kt", min=0),
+    "track": Angle(),
+    "vertical_rate": Number(unit="ft/min"),
+}
 _ANGLE = r"\b(heading|hdg|azimuth|bearing|course|cog|yaw|direction|angle)\b"
 _TRACK_ANGLE = r"^(true |mag )?track( deg)?$"
 # Angles that are measured from the horizon or the airframe, and so mean the same at any site.
@@ -55,6 +66,8 @@ _TIME_FORMATS = {  # of times that do not read without one
 def suggest_schema(paths: Sequence[str | Path]) -> str:
     """TOML that `load_schema` accepts, and under which these tables have been read."""
     files = find_files(paths)
+    if of_a_format := _of_a_format(paths, files[0]):
+        return of_a_format
     found = survey(files)
     roles = (found.id, *found.time, found.label, found.group)
     others = [column for column in found.columns if column not in roles]
@@ -100,6 +113,57 @@ def suggest_schema(paths: Sequence[str | Path]) -> str:
         if why:
             lines.append("# " + _line(name, Number(), f"left out: {why}"))
     return "\n".join(lines) + "\n"
+
+
+def _of_a_format(paths: Sequence[str | Path], first: TableFile) -> str | None:
+    """The schema for a receiver's or a logger's files, under which every other format reads too."""
+    track_id, label = "track_id", "label"
+    if known := format_in(first.path):
+        name = known.name
+    else:
+        source = open_file(first, ())
+        layout = next((each for each in LAYOUTS if each.fits(source)), None)
+        if not layout or not (layout.is_distinct or source.find(["callsign"])):
+            return None
+        name = layout.name
+        track_id = next(iter(source.find(["flight_id"])), track_id)
+        label = next(iter(source.find(["label", "intention", "mission"])), label)
+    schema = Schema(
+        id=track_id, label=label, group="icao24", time="time", window=1, features=_QUANTITIES
+    )
+    table = read_tracks(paths, schema)
+    has_values = dict(zip(_QUANTITIES, np.isfinite(table.values).sum(0) > 0, strict=True))
+    period, window = _timing_of_reports(table)
+    about_label = "labels come from a sheet (--labels), a folder's name, or a column of this name"
+    lines = [
+        f"# For {name}, with {len(table):,} rows of {len(table.ids):,} track(s).",
+        _line("id", schema.id, "unless a table has this column, the aircraft or the file's name"),
+        _line("label", schema.label, about_label),
+        _line("group", schema.group, "validation keeps an aircraft's tracks together"),
+        _line("time", schema.time),
+        "",
+        _line("window", window, "steps that one answer rests on"),
+        _line("period", period, "seconds between steps"),
+        "",
+        "# Every format gives these, in the unit named here, or else they are derived.",
+        "[features]",
+    ]
+    for key, feature in _QUANTITIES.items():
+        line = _line(key, feature, "" if has_values[key] else "left out: these files have none")
+        lines.append(line if has_values[key] else f"# {line}")
+    return "\n".join(lines) + "\n"
+
+
+def _timing_of_reports(table: TrackTable) -> tuple[float, int]:
+    """A period and a window. Receivers report far more often than an aircraft changes its ways."""
+    usable = (table.track >= 0) & np.isfinite(table.times)
+    times = pd.Series(table.times[usable]).groupby(table.track[usable])
+    if not (seconds := (times.max() - times.min()).max()) > 0:
+        return REPORT_PERIOD, REPORT_WINDOW  # a snapshot says nothing of either
+    period = median_period(table)
+    if seconds > 2 * REPORT_PERIOD * REPORT_WINDOW:
+        period = max(period, REPORT_PERIOD)
+    return period, int(np.clip(seconds / period / 2, 1, REPORT_WINDOW))
 
 
 def _why_left_out(column: Sample, file: TableFile) -> str:

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edge_runtime.arrays import Array, Floats, Ints
+from cloud_trainer.data.workbooks import WORKBOOKS, open_workbook
+from edge_runtime.arrays import Floats, Ints
 from edge_runtime.errors import DataError, OutputError
 from edge_runtime.features import MISSING, word_key
-from edge_runtime.schema import PER_SECOND, PLAIN_NUMBERS, Schema
+from edge_runtime.schema import PLAIN_NUMBERS, Schema
 from edge_runtime.tables import times
 from edge_runtime.tables.cells import NumberReader, indexed, words
 from edge_runtime.tables.paths import find_files
@@ -30,10 +32,10 @@ START = "start"
 END = "end"
 CLOCK_ROUNDING = 1e-6  # seconds
 OTHER_CLOCK = 3650 * times.DAY  # a time so far from all the tracks' is in another unit or form
-FIRST_EPOCH_TIME = 1e8  # seconds, in 1973; a smaller number counts from some other start
 
 Sheets = Any  # a path, a DataFrame or an Arrow table, or several of these
 
+_ADDRESS = "~?[0-9a-f]{6}"
 _HAS_CLOCK = r"\d:\d\d|\d{8}[T _]?\d{6}"
 
 log = logging.getLogger(__name__)
@@ -98,22 +100,14 @@ def refuse_to_replace(path: Path, schema: Schema) -> None:
         )
 
 
-def time_cells(seconds: Floats, schema: Schema) -> Array:
-    """As a sheet reads them. Epoch times are spelt out, since a spreadsheet would round them."""
-    if schema.time_unit != "d" and seconds.min() >= FIRST_EPOCH_TIME:
-        is_whole = (seconds % 1 == 0).all()
-        moments = np.rint(seconds * 1e6).astype("datetime64[us]")
-        return np.asarray(np.datetime_as_string(moments, "s" if is_whole else "us", "UTC"))
-    numbers: Floats = seconds * PER_SECOND[schema.time_unit]
-    return numbers
-
-
 def _open(sheets: Sheets, schema: Schema) -> Iterator[Source]:
     listed = sheets if isinstance(sheets, list | tuple) else [] if sheets is None else [sheets]
     for sheet in listed:
         if isinstance(sheet, str | os.PathLike):
-            files = find_files([os.fspath(sheet)])
-            yield from (open_file(file, [schema.id, schema.label]) for file in files)
+            for file in find_files([os.fspath(sheet)]):
+                is_workbook = file.path.suffix.lower() in WORKBOOKS
+                names = [schema.id, schema.label]
+                yield open_workbook(file.path, names) if is_workbook else open_file(file, names)
         else:
             yield FrameSource(sheet)
 
@@ -199,6 +193,9 @@ def _matches(
     order = time_order(table)
     bounds = np.searchsorted(table.track[order], np.arange(len(table.ids) + 1))
     track_of = {name: track for track, name in enumerate(table.ids)}
+    # Receivers write an address in either case, and the formats' readers in the lower.
+    addresses = {name.upper(): at for name, at in track_of.items() if re.fullmatch(_ADDRESS, name)}
+    track_of = addresses | track_of
     unknown = [entry for entry in entries if entry.id not in track_of]
     by_track = defaultdict(list)
     for entry in entries:

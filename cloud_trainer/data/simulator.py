@@ -18,6 +18,8 @@ MIN_ROWS = 12
 MAX_ROWS = 30
 CHANGING_SHARE = 0.2
 KMH_PER_MS = 3.6
+KM_PER_DEGREE = 111.2
+SITE = (35.0, -40.0)  # latitude and longitude, in the open Atlantic
 SWITCHES = ("air_radar", "ground_radar", "jamming", "iff_response")
 
 Range = tuple[float, float]
@@ -95,6 +97,7 @@ def simulate(tracks: int = 1000, seed: int = 0) -> pa.Table:
             DEFAULT_SCHEMA.id: pa.array(ids).take(track),
             str(DEFAULT_SCHEMA.time): step * PERIOD,
             **measured,
+            **_places(truth["distance"][track, step], truth["azimuth"][track, step]),
             DEFAULT_SCHEMA.label: pa.array(INTENTIONS).take(intentions[track, step]),
         }
     )
@@ -175,6 +178,14 @@ def _fly(intentions: Ints, rng: np.random.Generator) -> dict[str, Array]:
             }
         )
     return {name: np.stack([row[name] for row in rows], axis=1) for name in rows[0]}
+
+
+def _places(distance: Floats, azimuth: Floats) -> dict[str, Array]:
+    """Latitudes and longitudes, from kilometres and degrees as the site sees them."""
+    offset = distance * np.exp(1j * np.radians(azimuth)) / KM_PER_DEGREE
+    latitude = SITE[0] + offset.real
+    longitude = SITE[1] + offset.imag / np.cos(np.radians(latitude))
+    return {"latitude": latitude.round(5), "longitude": longitude.round(5)}
 
 
 def _measure(truth: dict[str, Array], rng: np.random.Generator) -> dict[str, Array | pa.Array]:

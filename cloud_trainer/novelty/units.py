@@ -7,15 +7,10 @@ from torch import Tensor
 
 from cloud_trainer.data.sequences import Sequences
 from edge_runtime.features import Feature, Number
+from edge_runtime.quantities import FOOT, LENGTHS, SPEEDS, unit_of
 
-FOOT = 0.3048
-NAUTICAL_MILE = 1852.0
-# The size of each unit in the first. Mistakes take the earliest other one most often.
-QUANTITIES = (
-    {"m": 1.0, "ft": FOOT, "km": 1000.0, "nm": NAUTICAL_MILE},
-    {"m/s": 1.0, "kt": NAUTICAL_MILE / 3600, "km/h": 1 / 3.6, "ft/min": FOOT / 60},
-)
-SPELLINGS = {"feet": "ft", "nmi": "nm", "kn": "kt", "kts": "kt", "knots": "kt", "fpm": "ft/min"}
+# Units that are mistaken for one another, the likeliest first.
+CONFUSED = ((LENGTHS, ("m", "ft", "km", "nm")), (SPEEDS, ("m/s", "kt", "km/h", "ft/min")))
 COMMON_RATIOS = (1 / FOOT, 2.0, 10.0, 60.0, 1000.0)  # for a unit that is not known, either way
 OTHER_SYSTEM = 0.25  # of tracks have every number in its likeliest other unit
 MISTAKEN = 0.5  # of the numbers of the other tracks
@@ -41,10 +36,9 @@ def in_other_units(tracks: Sequences) -> Sequences:
 
 def _factors(feature: Feature) -> Tensor:
     """What a value is multiplied by in each other unit, the likeliest first."""
-    unit = (getattr(feature, "unit", None) or "").casefold()
-    unit = SPELLINGS.get(unit, unit)
-    for sizes in QUANTITIES:
-        if unit in sizes:
-            return torch.tensor([sizes[unit] / sizes[other] for other in sizes if other != unit])
+    unit = unit_of(feature)
+    for sizes, usual in CONFUSED:
+        if unit in usual:
+            return torch.tensor([sizes[unit] / sizes[other] for other in usual if other != unit])
     ratios = torch.tensor(COMMON_RATIOS)
     return torch.cat([ratios, 1 / ratios])

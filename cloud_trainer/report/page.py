@@ -18,7 +18,6 @@ from torch import Tensor
 
 from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.folds import Fold
-from cloud_trainer.data.sheets import time_cells
 from cloud_trainer.data.tracks import Origins
 from cloud_trainer.fitting.run import Run, title
 from cloud_trainer.generator.memorisation import Neighbours
@@ -29,6 +28,7 @@ from cloud_trainer.report.quality import Quality
 from edge_runtime.bundle import Bundle
 from edge_runtime.features import Category, Number
 from edge_runtime.files import replacing
+from edge_runtime.tables.times import time_cells
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # users' names stay text
@@ -60,7 +60,7 @@ def write_report(
 ) -> None:
     """`fold` is the one that the generator was trained without. `origins` are the answers'."""
     misread = misread_stretches(answers, origins)
-    schema = bundle.manifest.schema
+    unit = bundle.manifest.schema.time_unit
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
         figures = {"curves": _curves(run.curves)}
@@ -75,7 +75,7 @@ def write_report(
     loader = PackageLoader(__package__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["percent"] = "{:.2%}".format
-    environment.filters["time"] = lambda seconds: time_cells(np.array([seconds]), schema)[0]
+    environment.filters["time"] = lambda seconds: time_cells(np.array([seconds]), unit)[0]
     page = environment.get_template("report.html").render(
         identity=bundle.identity,
         manifest=bundle.manifest,

@@ -28,11 +28,6 @@ _LINE_ENDS = r"[\r\n]+"
 _COMMENT_LEAD = re.compile(r"^\s*#\s*([\w ]+:)?\s*(?=\S)")  # "# Columns: time,..." is a header too
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*\s*")
 _TOTALS = pa.array(["Total", "TOTAL", "Totals", "Grand Total", "Grand total"])
-_BASESTATION = (
-    *("message", "transmission_code", "session_code", "aircraft_code", "icao24", "flight_code"),
-    *("date", "time", "date_logged", "time_logged", "callsign", "altitude", "groundspeed", "track"),
-    *("latitude", "longitude", "vertical_rate", "squawk", "alert", "emergency", "spi", "on_ground"),
-)
 
 Row = list[str]
 
@@ -42,8 +37,14 @@ class DelimitedSource(TextSource):
 
     escapes_formulas = True
 
-    def __init__(self, path: Path, expected: Sequence[str], headerless: Sequence[str]) -> None:
-        super().__init__(path)
+    def __init__(
+        self,
+        path: Path,
+        expected: Sequence[str],
+        headerless: Sequence[str],
+        content: bytes | None = None,
+    ) -> None:
+        super().__init__(path, content)
         block = next(self._blocks(), b"")
         if not block.strip():
             raise DataError(f"{path} is empty")
@@ -54,9 +55,6 @@ class DelimitedSource(TextSource):
             self._separator = " "
             rows = [row if len(row) > 1 else _split_at_blanks(row[0]) for row in rows]
         header, above = _find_header(rows, expected, headerless)
-        messages = [row for row in rows if row[0] == "MSG" and not header]
-        if expected and messages:
-            raise DataError(f"{path} is BaseStation (SBS) text, which needs a schema's `columns`")
         self.has_header = bool(header)
         titles = [row for row in rows[:above] if _as_names(row) != header]
         self.skipped["a title or comment above the table"] = len(titles)
@@ -64,8 +62,6 @@ class DelimitedSource(TextSource):
 
         usual_width = mode(map(len, rows[above:] or rows))
         self._header = header or [f"column_{at + 1}" for at in range(usual_width)]
-        if messages and len(messages[0]) == len(_BASESTATION):
-            self._header = list(_BASESTATION)
         self._width = max(at for at, name in enumerate(self._header, 1) if name)  # the last named
         self._usual_width = max(usual_width, self._width)
         self.names = self._header[: self._width]

@@ -15,6 +15,7 @@ JSON = (".jsonl", ".ndjson")
 PARQUET = (".parquet", ".pq")
 TABLE_FORMATS = (*DELIMITED, *JSON, *PARQUET)
 
+_MAYBE_FORMATS = (".json", ".igc", ".gpx", ".sbs", ".bst", ".txt", ".log")
 _LABEL_KEYS = ("label", "class", "intention", "intent", "activity", "behaviour", "behavior")
 _DATE = r"((19|20)\d\d([-_./]\d\d){1,3}|(19|20)\d{6}|\d\d[-_.]\d\d[-_.]\d{4})([T _][\d:.-]+Z?)?"
 
@@ -26,6 +27,7 @@ class TableFile(NamedTuple):
     in_folder: bool  # found by searching a folder, not named by the user
     recording: str  # the track id of a file that has no id column, such as "walking/day1"
     folders: str  # those that may name its label, such as "walking/2024-03-14"
+    content: bytes | None = None  # in the file's place, for a part of a stream
 
     @property
     def label(self) -> str | None:
@@ -83,12 +85,18 @@ def find_files(paths: Iterable[str | Path]) -> list[TableFile]:
 
 def _tables_below(folder: Path) -> list[Path]:
     files = sorted(_visible_files(folder))
-    tables = [path for path in files if format_of(path) in TABLE_FORMATS]
+    tables = [path for path in files if format_of(path) in TABLE_FORMATS or _is_a_format(path)]
     if not tables:
-        raise DataError(f"{folder} holds no .csv, .tsv, .jsonl or .parquet file")
-    if others := [path for path in files if format_of(path) not in TABLE_FORMATS]:
+        raise DataError(f"{folder} holds no .csv, .tsv, .jsonl or .parquet file, and no flight log")
+    if others := sorted(set(files) - set(tables)):
         log.info("left out %d file(s) not named as tables, such as %s", len(others), others[0])
     return tables
+
+
+def _is_a_format(path: Path) -> bool:
+    from edge_runtime.formats.opening import format_in  # which imports this module
+
+    return format_of(path) in _MAYBE_FORMATS and path.is_file() and bool(format_in(path))
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

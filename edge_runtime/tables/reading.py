@@ -7,14 +7,21 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import structs
 
 from edge_runtime.arrays import Floats, Ints, Mask
 from edge_runtime.errors import DataError
 from edge_runtime.features import NO_ID, Category, Features, word_key
+from edge_runtime.formats.layouts import position_columns
+from edge_runtime.formats.motion import Motion
+from edge_runtime.formats.opening import ReportSource, as_reports, open_format
+from edge_runtime.quantities import on_the_globe, quantity_of
 from edge_runtime.schema import DEFAULT_SCHEMA, PER_SECOND, PLAIN_NUMBERS, Schema
 from edge_runtime.tables import numeric_times, sources, times
 from edge_runtime.tables.cells import NumberReader, Vocabulary, categories, indexed, trimmed
@@ -31,6 +38,7 @@ _REWRITTEN_ID = re.compile(
 )
 _UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 _DATE = ""  # the date that goes with a clock, under a name that no schema has
+_POSITION = (" ", "  ")  # likewise
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +50,16 @@ def read_tracks(
     labelled: bool = False,
     labels: Sequence[str] = (),
     needs_labels: bool = True,
+    positions: bool = False,
 ) -> TrackTable:
     """Read a path, several paths, a DataFrame or an Arrow table, or raise `DataError`.
 
     With `labelled`, labels and groups are read too. A label that differs from one of a bundle's
     `labels` only in case or spacing takes that spelling. Files may lack the label column,
     but with `needs_labels` not all of them. Without it, folders' names are labels only if one of
-    them is among `labels`.
+    them is among `labels`. With `positions`, any latitudes and longitudes are read too.
     """
-    rows = _Rows(schema, labelled)
+    rows = _Rows(schema, labelled, positions, Motion(whole=True))
     paths: Any = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(paths, Sequence) and all(isinstance(path, str | os.PathLike) for path in paths):
         files = find_files(paths)
@@ -58,16 +67,22 @@ def read_tracks(
             rows.folders_label = _are_named_for(files, labels)
         for number, file in enumerate(files):
             is_last_chance = len(rows.unlabelled) == number == len(files) - 1
-            opened = open_file(file, rows.wanted, schema.columns)
-            rows.read(opened, file, needs_labels=needs_labels and is_last_chance)
+            rows.read(rows.open(file), file, needs_labels=needs_labels and is_last_chance)
     else:
-        rows.read(sources.FrameSource(source), None, needs_labels=needs_labels)
+        rows.read(rows.open(None, source), None, needs_labels=needs_labels)
     if needs_labels and rows.unlabelled:
         log.warning(
             f"{len(rows.unlabelled):,} file(s) have no column named {schema.label!r}, so their "
             f"tracks are unlabelled, such as {rows.unlabelled[0]}"
         )
     return rows.table(labels)
+
+
+def read_part(file: TableFile, schema: Schema, motion: Motion) -> TrackTable:
+    """Some lines of a stream, with their positions. `motion` goes from one part to the next."""
+    rows = _Rows(schema, labelled=False, positions=True, motion=motion)
+    rows.read(rows.open(file), None, needs_labels=False)
+    return rows.table(())
 
 
 def _are_named_for(files: Sequence[TableFile], labels: Sequence[str]) -> bool:
@@ -84,14 +99,21 @@ def open_file(file: TableFile, expected: Sequence[str], headerless: Sequence[str
     source: Source
     if format_of(file.path) in PARQUET:
         source = sources.ParquetSource(file.path)
+    elif format_of(file.path) == ".json" and _opens_an_array(file.path):
+        source = sources.JsonArraySource(file.path)
     elif format_of(file.path) in (*JSON, ".json"):
-        source = sources.JsonLinesSource(file.path, expected)
+        source = sources.JsonLinesSource(file.path, expected, file.content)
     else:
-        source = DelimitedSource(file.path, expected, headerless)
+        source = DelimitedSource(file.path, expected, headerless, file.content)
     for name, cell in file.partitions.items():
         if name_key(name) not in map(name_key, source.names):
             source.add_column(name, cell)
     return source
+
+
+def _opens_an_array(path: Path) -> bool:
+    with sources.open_bytes(path) as file:
+        return bool(re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", file.read(1024)))
 
 
 class _Times(NamedTuple):
@@ -108,7 +130,7 @@ class _Times(NamedTuple):
 class _Rows:
     """Gathers batches as compact arrays, so that little text is in memory at a time."""
 
-    def __init__(self, schema: Schema, labelled: bool) -> None:
+    def __init__(self, schema: Schema, labelled: bool, positions: bool, motion: Motion) -> None:
         self.wanted = schema.column_names(labelled=labelled)
         self.unlabelled: list[str] = []  # the sources that have no label column
         self.folders_label = True
@@ -123,10 +145,31 @@ class _Rows:
         self._has_numeric_times = False
         self._given_times: list[pa.Array] = []
         self._skipped: Counter[str] = Counter()
+        self._positions: list[Floats] | None = [] if positions else None
+        self._motion = motion
+        self._receivers: set[str] = set()  # the sources that are reports
+
+    def open(self, file: TableFile | None, frame: Any = None) -> Source:
+        """A file or a DataFrame. One of a known format comes in the schema's names and units."""
+        schema = self._schema
+        if file is None:
+            return as_reports(sources.FrameSource(frame), schema, self._motion, "flight")
+        if reports := open_format(file, schema, self._motion):
+            return reports
+        # A key of JSON Lines may first appear on any line, so all are searched if any is optional.
+        takes_reports = all(starmap(quantity_of, schema.features.items()))
+        is_json = format_of(file.path) in (*JSON, ".json")
+        has_optional_keys = is_json and (takes_reports or self._positions is not None)
+        table = open_file(file, () if has_optional_keys else self.wanted, schema.columns)
+        return as_reports(table, schema, self._motion, file.recording)
 
     def read(self, source: Source, file: TableFile | None, *, needs_labels: bool) -> None:
         schema = self._schema
-        found = source.find(self.wanted)
+        if isinstance(source, ReportSource):
+            self._receivers.add(source.title)
+            schema = structs.replace(schema, time=schema.time_columns[-1], time_format=None)
+        wanted = schema.column_names(labelled=self._labelled)
+        found = source.find(wanted)
         columns = f"Its columns are {_list(source.names)}"
         if not source.has_header:
             columns = "No row of column names was found; a schema's `columns` can give them"
@@ -136,21 +179,23 @@ class _Rows:
             if self._labelled and schema.label not in found and file.label and self.folders_label:
                 is_pile = word_key(file.label) in _UNLABELLED_FOLDERS
                 source.add_column(schema.label, "" if is_pile else file.label)
-        if self._labelled and not needs_labels and schema.label not in source.find(self.wanted):
+        if self._labelled and not needs_labels and schema.label not in source.find(wanted):
             source.add_column(schema.label, "")
             self.unlabelled.append(source.title)
-        positions = source.find(self.wanted)
-        if absent := [name for name in self.wanted if name not in positions]:
+        positions = source.find(wanted)
+        if absent := [name for name in wanted if name not in positions]:
             advice = "Rename the columns to match the schema"
             if self._labelled and schema == DEFAULT_SCHEMA:
                 advice = "`cloud-trainer schema DATA > schema.toml` drafts a --schema for them"
-            if file and file.in_folder and absent == [schema.label]:
+            if absent == [schema.label] and isinstance(source, ReportSource):
+                advice = "Give its labels in a sheet, with --labels"
+            elif file and file.in_folder and absent == [schema.label]:
                 advice = (
                     f"The folder {file.folders!r} gives no label either, only dates or other "
                     f"keys. Add the column, or folders named as in {schema.label}=climb"
                 )
             raise DataError(f"{source.title}: no column named {_list(absent)}. {columns}. {advice}")
-        batches = list(self._read_batches(source, positions))
+        batches = list(self._read_batches(source, positions, schema))
         seconds = times.as_seconds([time for time, _ in batches], schema.time_format)
         if any(date for _, date in batches):
             self._dates[source.title] = self._midnights(batches)
@@ -172,9 +217,13 @@ class _Rows:
             log.warning(f"the dates are ignored: {error}")
             return np.full(sum(batch.rows for batch in batches), np.nan)
 
-    def _read_batches(self, source: Source, positions: dict[str, int]) -> Iterator[_Times]:
+    def _read_batches(
+        self, source: Source, positions: dict[str, int], schema: Schema
+    ) -> Iterator[_Times]:
         """Keep each batch's words and values, and yield its times."""
-        schema = self._schema
+        if self._positions is not None:
+            found = source.find(list(position_columns(source).values()))
+            positions = positions | dict(zip(_POSITION, found.values(), strict=False))
         clock = schema.time_columns[-1]
         is_pair = len(schema.time_columns) == 2
         dates = [at for at, name in enumerate(source.names) if name_key(name) == "date"]
@@ -194,7 +243,10 @@ class _Rows:
             self._add_values(batch, numbers)
             for name, vocabulary in self._words.items():
                 vocabulary.add(batch[name])
-            self._given_times.append(trimmed(time.cells) if time.is_text else time.cells)
+            given = source.given_times.take(time.records) if source.given_times else time.cells
+            self._given_times.append(trimmed(given) if given.type == pa.string() else given)
+            if self._positions is not None:
+                self._positions.append(_positions_in(batch, len(time.cells)))
             if is_dated:
                 yield _Times(time)
                 continue
@@ -235,8 +287,10 @@ class _Rows:
             given = [cells.cast(pa.string()) for cells in given]
         table = TrackTable(track, ids, seconds, values, label, labels, group, groups)
         table = replace(table, given_times=pa.chunked_array(given), skipped=dict(self._skipped))
+        if self._positions is not None:
+            table = replace(table, positions=np.concatenate(self._positions))
         lengths = {title: len(seconds) for title, seconds in self._times.items()}
-        return _reconcile_repeats(table, lengths)
+        return _reconcile_repeats(table, lengths, self._receivers)
 
     def _seconds(self, track: Ints) -> Floats:
         schema = self._schema
@@ -252,6 +306,17 @@ class _Rows:
         ]
         is_pair = len(schema.time_columns) == 2
         return numeric_times.add_dates(track, seconds, np.concatenate(dates), is_declared=is_pair)
+
+
+def _positions_in(batch: Mapping[str, Column], rows: int) -> Floats:
+    """[rows, 2]; NaN unless both are there and on the globe. No answer rests on them."""
+    if _POSITION[0] in batch:
+        try:
+            numbers = NumberReader({}).read({name: batch[name] for name in _POSITION})
+            return on_the_globe(np.column_stack(list(numbers.values())))
+        except DataError as error:
+            log.warning(f"the positions of {rows:,} rows are left out: {error}")
+    return np.full((rows, 2), np.nan)
 
 
 def _time_cells(date: Column | None, clock: Column, schema: Schema) -> tuple[Column, bool]:
@@ -312,8 +377,13 @@ def _whole_track_groups(
     return indexed(names, track)
 
 
-def _reconcile_repeats(table: TrackTable, lengths: Mapping[str, int]) -> TrackTable:
-    """Where a row is given again, the last label holds. Two files must agree on its values."""
+def _reconcile_repeats(
+    table: TrackTable, lengths: Mapping[str, int], receivers: set[str]
+) -> TrackTable:
+    """Where a row is given again, the last label holds.
+
+    Two files must agree on its values, unless they are `receivers` that both heard the aircraft.
+    """
     if len(lengths) == 1 and not table.labels:
         return table
     file = np.repeat(np.arange(len(lengths)), list(lengths.values()))
@@ -327,7 +397,8 @@ def _reconcile_repeats(table: TrackTable, lengths: Mapping[str, int]) -> TrackTa
     first = rows[:-1][repeats]
     second = rows[1:][repeats]
     differs = (abs(table.values[first] - table.values[second]) > 0).any(axis=1)
-    clashes = differs & (file[first] != file[second])
+    is_own = np.array([title not in receivers for title in lengths])
+    clashes = differs & (file[first] != file[second]) & (is_own[file[first]] | is_own[file[second]])
     if clashes.any():
         row = first[clashes][0]
         other = second[clashes][0]

@@ -39,9 +39,7 @@ _OTHER_FORMATS = {  # by how their files begin
     rb"(?s).{257}ustar(\x0000|  \0)": "a tar archive",
     rb"ARROW1\0|FEA1\0": "a Feather (Arrow IPC) file",
     rb"SQLite format 3": "an SQLite database",
-    rb"\s*<(\?xml|gpx|kml)": "XML, such as GPX or KML",
-    rb"A\w{3}.*\s+H[FOP]DTE": "an IGC flight log",
-    rb'(?s)\s*\{.*"(aircraft|trace)"\s*:\s*\[': "a receiver's JSON (readsb, dump1090)",
+    rb"\s*<(\?xml|gpx|kml)": "XML, such as KML",
     rb"\s*(\[\s*[{\[]|\{\s*\n)": "a JSON array or document",
 }
 # JSON has no NaN, Infinity or last comma, but Python and people write them.
@@ -53,6 +51,7 @@ class Source(ABC):
 
     has_header = True
     escapes_formulas = False
+    given_times: pa.Array | None = None  # for the results, where its times were converted
 
     def __init__(self, title: str, names: Iterable[str]) -> None:
         self.title = title
@@ -154,15 +153,30 @@ class FrameSource(Source):
         return _numbered(table.to_batches(BATCH_ROWS))
 
 
+class JsonArraySource(FrameSource):
+    """One array of flat objects, as pandas writes its records."""
+
+    def __init__(self, path: Path) -> None:
+        with open_bytes(path) as file:
+            text = file.read().decode("utf-8-sig")
+        try:
+            rows = msgspec.json.Decoder(list[dict[str, Any]], float_hook=str).decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise DataError(f"{path}: not an array of JSON objects: {error}") from error
+        names = dict.fromkeys(chain.from_iterable(rows))
+        super().__init__(pa.table({key: _spelled([row.get(key) for row in rows]) for key in names}))
+        self.title = str(path)
+
+
 class ParquetSource(Source):
     def __init__(self, path: Path) -> None:
         self._path = path
-        with _open(path) as file:
+        with _open(path, None) as file:
             super().__init__(str(path), pq.read_schema(file).names)
 
     def _read(self, positions: list[int]) -> Iterator[RawBatch]:
         names = [self.names[at] for at in positions]
-        with _open(self._path) as file:
+        with _open(self._path, None) as file:
             batches = pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=names)
             yield from _numbered(batch.select(names) for batch in batches)
 
@@ -170,10 +184,11 @@ class ParquetSource(Source):
 class TextSource(Source):
     """UTF-8 text, perhaps compressed. A record's index counts the lines that are not empty."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         super().__init__(str(path), [])
         self._path = path
-        with _open(path, compression_of(path)) as file:
+        self._content = content
+        with open_bytes(path, content) as file:
             start = file.read(1024)
         for signature, name in _OTHER_FORMATS.items():
             if re.match(signature, start):
@@ -186,7 +201,7 @@ class TextSource(Source):
 
     def _blocks(self) -> Iterator[bytes]:
         """Whole lines, a bounded amount at a time."""
-        with _open(self._path, compression_of(self._path)) as file:
+        with open_bytes(self._path, self._content) as file:
             text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
             while block := text.read(BLOCK_BYTES):
                 rest_of_line = text.readline(MAX_LINE_BYTES)
@@ -198,8 +213,8 @@ class TextSource(Source):
 class JsonLinesSource(TextSource):
     """One object a line. Every value is read as text, so that an id keeps its spelling."""
 
-    def __init__(self, path: Path, expected: Sequence[str]) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, expected: Sequence[str], content: bytes | None = None) -> None:
+        super().__init__(path, content)
         keys: dict[str, Any] = {}
         for rows in self._objects(dict[str, Any]):  # a key may first appear on any line
             keys |= dict.fromkeys(chain.from_iterable(rows.values()))
@@ -250,11 +265,27 @@ def is_pandas(frame: object) -> bool:
 
 
 @contextmanager
-def _open(path: Path, compression: str | None = None) -> Iterator[pa.NativeFile]:
+def open_bytes(path: Path, content: bytes | None = None) -> Iterator[pa.NativeFile]:
+    """A file's bytes, decompressed, or the `content` in its place."""
+    with _open(path, compression_of(path), content) as file:
+        # readsb compresses its traces, and names them .json.
+        if path.suffix == ".json":
+            is_compressed = file.read(2) == b"\x1f\x8b"
+            file.seek(0)
+            yield pa.input_stream(file, "gzip") if is_compressed else file
+        else:
+            yield file
+
+
+@contextmanager
+def _open(
+    path: Path, compression: str | None, content: bytes | None = None
+) -> Iterator[pa.NativeFile]:
     """A file whose failures, while it is open, become one line that names it."""
     try:
         # Not by name, which Arrow may take for a URL.
-        with pa.input_stream(pa.OSFile(os.fsencode(path.absolute())), compression) as file:
+        raw = pa.BufferReader(content) if content else pa.OSFile(os.fsencode(path.absolute()))
+        with pa.input_stream(raw, compression) as file:
             yield file
     except UnicodeError as error:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8, or as Parquet") from error

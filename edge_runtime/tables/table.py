@@ -24,6 +24,7 @@ class TrackTable:
     groups: list[str]
     given_times: "pa.ChunkedArray | None" = None  # the time cells as the source had them
     skipped: Mapping[str, int] = field(default_factory=dict)  # lines with no data, by reason
+    positions: Floats | None = None  # [rows, 2], if asked for; latitude and longitude, or NaN
 
     def __len__(self) -> int:
         return len(self.track)

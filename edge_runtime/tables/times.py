@@ -13,12 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from edge_runtime.arrays import Floats, Ints, Mask
+from edge_runtime.arrays import Array, Floats, Ints, Mask
 from edge_runtime.schema import PER_SECOND, TimeUnit
 from edge_runtime.tables.cells import distinct_cells, present
 from edge_runtime.tables.sources import Column
 
 DAY = 86_400
+FIRST_EPOCH_TIME = 1e8  # seconds, in 1973; a smaller number counts from some other start
 CLOCK_ONLY = r"^\d\d?:\d\d"
 DAY_ORDERS = {  # each with what shows it
     "%d/%m/%Y": r"^ *(1[3-9]|[23]\d)[-/. ]\d\d?[-/. ]\d{4}",
@@ -80,6 +81,23 @@ def epoch_unit(number: float) -> TimeUnit | None:
     """The unit in which a number is a time since 1970, from about 1990 to 2100."""
     units: tuple[TimeUnit, ...] = ("s", "ms", "us", "ns")
     return next((unit for unit in units if 6e8 < number / PER_SECOND[unit] < 4.2e9), None)
+
+
+def date_times(seconds: Floats) -> Array:
+    """ISO 8601 in UTC, with no more decimals than each needs. None where there is no time."""
+    known = np.abs(seconds) < 1e11
+    moments = np.rint(np.where(known, seconds, 0) * 1e6).astype("datetime64[us]")
+    texts = pa.array(np.datetime_as_string(moments, timezone="UTC").ravel(), mask=~known.ravel())
+    short = pc.replace_substring_regex(texts, r"(\.000)?000Z$", "Z")
+    return np.asarray(short).reshape(seconds.shape)
+
+
+def time_cells(seconds: Floats, unit: TimeUnit) -> Array:
+    """As a label sheet reads them. Epoch times are spelt out, or a spreadsheet would round them."""
+    if unit != "d" and (seconds >= FIRST_EPOCH_TIME).all():
+        return date_times(seconds)
+    numbers: Floats = seconds * PER_SECOND[unit]
+    return numbers
 
 
 def as_seconds(batches: Sequence[Column | Floats], time_format: str | None = None) -> Floats:

@@ -1,0 +1,1 @@
+"""What receivers, archives and flight loggers write, as reports in known units."""
