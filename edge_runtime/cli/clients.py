@@ -68,7 +68,7 @@ def replay(
         with client.stream(ahead=ahead, reasons=MAX_REASONS if reasons else 0) as stream:
             # Hear of a missing look-ahead before reading a large file.
             stream.exchange(Updates([], [], []))
-            table = read_tracks(data, manifest.schema)
+            table = read_tracks(data, manifest.schema, positions=True)
             console = Console()
             height = console.height - _LINES_AROUND_BOARD
             board = Board(table, manifest.schema, height, ahead=ahead, reasons=reasons)

@@ -57,10 +57,19 @@ PlaintextOption = Annotated[
         help="Permit unencrypted traffic beyond loopback.",
     ),
 ]
+TilesOption = Annotated[
+    str | None,
+    Option(
+        "--tiles",
+        envvar="IDERDL_TILES",
+        metavar="URL",
+        help="A tile server for the map's background, such as https://HOST/{z}/{x}/{y}.png.",
+    ),
+]
 DataArgument = Annotated[
     list[Path],
     Argument(
-        metavar="DATA...", help="Tracks: CSV, TSV, JSON Lines or Parquet files, or folders of them."
+        metavar="DATA...", help="Tracks: tables, receivers' or loggers' files, or folders of them."
     ),
 ]
 TableOption = Annotated[

@@ -5,18 +5,22 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from edge_runtime.bundle import bundle_path
 from edge_runtime.cli.options import (
     BackendOption,
     BundleArgument,
     PlaintextOption,
+    TilesOption,
     TlsOption,
     TrustedKeysOption,
 )
 from edge_runtime.errors import IderdlError
+from edge_runtime.files import check_output
 from edge_runtime.server.settings import Settings
 from edge_runtime.wire.address import DEFAULT_ADDRESS, DEFAULT_METRICS_ADDRESS
 
@@ -30,6 +34,23 @@ def serve(
     listen: Annotated[
         str, _option("LISTEN", "Where to answer gRPC. Port 0 takes any.", metavar="HOST:PORT")
     ] = DEFAULT_ADDRESS,
+    feeds: Annotated[
+        list[str] | None,
+        Option(
+            "--feed",
+            envvar="IDERDL_FEED",
+            metavar="URL",
+            help="sbs://HOST:PORT, the path or URL of an aircraft.json, or - for a table on "
+            "standard input. Repeat it for several.",
+        ),
+    ] = None,
+    events: Annotated[
+        Path | None, _option("EVENTS", "Append every event to this file, as JSON Lines.")
+    ] = None,
+    web: Annotated[
+        str | None, _option("WEB", "Where to serve a live map.", metavar="HOST:PORT")
+    ] = None,
+    tiles: TilesOption = None,
     backend: BackendOption = "auto",
     trusted_keys: TrustedKeysOption = None,
     tls: TlsOption = None,
@@ -65,7 +86,7 @@ def serve(
         Literal["auto", "text", "json"], _option("LOG_FORMAT", "`auto` is text only on a terminal.")
     ] = "auto",
 ) -> None:
-    """Answer live tracks over gRPC. A replaced bundle file, or SIGHUP, swaps the model."""
+    """Answer live tracks from gRPC and feeds. A new bundle file, or SIGHUP, swaps the model."""
     # Until the server takes these, SIGTERM must end even an engine build at once.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if sys.platform != "win32":
@@ -90,7 +111,15 @@ def serve(
         max_generated=max_generated,
         idle_seconds=idle_seconds,
         connection_seconds=connection_seconds,
+        feeds=tuple(feeds or ()),
+        events=events,
+        web=web,
+        tiles=tiles,
     )
+    if events:
+        check_output(events, [bundle_path(bundle), *map(Path, feeds or ())])
+    # A feed's table comes in small parts, of which the reader's warnings would be wrong and many.
+    logging.getLogger("edge_runtime.tables").setLevel(logging.ERROR)
     file = BundleFile(bundle, backend, trusted_keys or ())
     started = threading.Event()
     status = 0

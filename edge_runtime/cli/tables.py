@@ -1,11 +1,12 @@
 """`recognize`, `generate` and `plot`: the commands that work on files."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from edge_runtime.arrays import Array
 from edge_runtime.bundle import bundle_path
@@ -16,9 +17,11 @@ from edge_runtime.cli.options import (
     DataArgument,
     ReasonsOption,
     TableOption,
+    TilesOption,
     TrustedKeysOption,
     open_model,
 )
+from edge_runtime.files import check_output
 from edge_runtime.schema import Schema
 
 if TYPE_CHECKING:
@@ -30,26 +33,78 @@ log = logging.getLogger(__name__)
 def recognize(
     bundle: BundleArgument,
     data: DataArgument,
-    out: TableOption,
+    out: Annotated[
+        Path | None, Option(help="The results to write: .csv, .tsv, .jsonl (or .gz), or .parquet.")
+    ] = None,
+    episodes: Annotated[
+        Path | None, Option(help="Write each stretch under one answer, as a table or .geojson.")
+    ] = None,
+    map_page: Annotated[
+        Path | None, Option("--map", help="Write a page that shows the tracks, such as map.html.")
+    ] = None,
+    tiles: TilesOption = None,
     ahead: AheadOption = 0,
     reasons: ReasonsOption = False,
     backend: BackendOption = "auto",
     trusted_keys: TrustedKeysOption = None,
 ) -> None:
-    """Label every row of a table of tracks."""
+    """Label every row of a table of tracks, and find their episodes."""
+    from edge_runtime.episodes import files as episode_files
+    from edge_runtime.map import of_file
     from edge_runtime.offline import recognize_table
     from edge_runtime.results import results_table
-    from edge_runtime.tables.paths import find_files
     from edge_runtime.tables.reading import read_tracks
-    from edge_runtime.tables.writing import check_table_output, write_table
+    from edge_runtime.tables.writing import write_table
 
-    check_table_output(out, [bundle_path(bundle), *(file.path for file in find_files(data))])
+    _check_outputs(bundle, data, out, episodes, map_page, tiles)
+    needs_positions = bool(map_page or (episodes and episode_files.is_geojson(episodes)))
     with open_model(bundle, backend, trusted_keys) as model:
+        manifest = model.manifest
         model.check_request(ahead=ahead)
-        table = read_tracks(data, model.manifest.schema)
-        answers = recognize_table(model, table, ahead=ahead, reasons=reasons)
-    write_table(results_table(table, answers, model.manifest), out)
-    log_summary(table, model.manifest.schema, answers.status)
+        table = read_tracks(data, manifest.schema, positions=needs_positions)
+        if map_page:
+            of_file.check_size(table)
+        answers = recognize_table(model, table, ahead=ahead, reasons=reasons or bool(map_page))
+    if out:
+        asked_for = answers if reasons else replace(answers, reasons=None)
+        write_table(results_table(table, asked_for, manifest), out)
+    log_summary(table, manifest.schema, answers.status)
+    if episodes or map_page:
+        found = episode_files.find_episodes(table, answers, manifest)
+        log.info("%s episode(s)", f"{len(found):,}")
+        if episodes:
+            episode_files.write_episodes(found, table, manifest, episodes)
+        if map_page:
+            of_file.write_map(map_page, model.bundle, table, answers, found, tiles)
+
+
+def _check_outputs(
+    bundle: str,
+    data: list[Path],
+    out: Path | None,
+    episodes: Path | None,
+    map_page: Path | None,
+    tiles: str | None,
+) -> None:
+    from edge_runtime.episodes.files import check_episodes_output
+    from edge_runtime.map.page import tile_origin
+    from edge_runtime.tables.paths import find_files
+    from edge_runtime.tables.writing import check_table_output
+
+    outputs = [path.resolve() for path in (out, episodes, map_page) if path]
+    if not outputs:
+        raise BadParameter("give --out, --episodes or --map, or nothing would be written")
+    if len(set(outputs)) < len(outputs):
+        raise BadParameter("--out, --episodes and --map must each name a file of their own")
+    inputs = [bundle_path(bundle), *(file.path for file in find_files(data))]
+    if out:
+        check_table_output(out, inputs)
+    if episodes:
+        check_episodes_output(episodes, inputs)
+    if map_page:
+        check_output(map_page, inputs, (".html", ".htm"))
+    if map_page and tiles:
+        tile_origin(tiles)
 
 
 def log_summary(table: "TrackTable", schema: Schema, status: Array) -> None:
@@ -95,7 +150,6 @@ def plot(
     ] = None,
 ) -> None:
     """Draw one track's probabilities over time."""
-    from edge_runtime.files import check_output
     from edge_runtime.plotting import PICTURE_FORMATS, read_history, save_plot
 
     check_output(out, [results], PICTURE_FORMATS)

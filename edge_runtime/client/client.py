@@ -13,8 +13,10 @@ from numpy.typing import ArrayLike
 from edge_runtime.answers import Answers
 from edge_runtime.arrays import spans
 from edge_runtime.client.connection import Connection, path_of
+from edge_runtime.client.events import Events, fields_of
 from edge_runtime.client.messages import Description, Results
 from edge_runtime.client.stream import Stream
+from edge_runtime.episodes.events import Track
 from edge_runtime.errors import DataError, ServerError
 from edge_runtime.model import Generated
 from edge_runtime.wire.address import DEFAULT_ADDRESS
@@ -153,6 +155,27 @@ class Client(AbstractContextManager["Client"]):
                 request.start += len(labels)
         finally:
             call.cancel()
+
+    def tracks(self) -> list[Track]:
+        """This client's live tracks and the feeds', each with its answer and since when."""
+
+        def attempt() -> list[Track]:
+            call: grpc.UnaryStreamMultiCallable[bytes, bytes]
+            call = self._channel.unary_stream(path_of("ListTracks"))
+            lists = map(pb.TrackList.FromString, call(b""))
+            return [Track(**fields_of(track)) for part in lists for track in part.tracks]
+
+        return self._connection.retry(attempt, self._reconnect)
+
+    def events(self) -> Events:
+        """Listen to those tracks' events, from now on.
+
+        Example:
+            >>> with client.events() as events:
+            ...     for event in events:
+            ...         print(event.event, event.track_id, event.intention)
+        """
+        return Events(self._connection)
 
     def _require_same_windows(self, described: Description) -> None:
         """Not every server's layout covers the window and the period."""

@@ -20,7 +20,7 @@ from edge_runtime.tracking.tracker import Updates
 log = logging.getLogger(__name__)
 
 _MESSAGE_ROWS = 4096
-_BYTES_BESIDE_VALUES = 32  # a row's time, and its id twice
+_BYTES_BESIDE_VALUES = 420  # at most: a row's time and position, and its id twice
 
 
 def replay_table(
@@ -67,7 +67,7 @@ def replay_table(
 
 
 def _rows_of(table: TrackTable, rows: slice) -> TrackTable:
-    names = ("track", "times", "values", "label", "group", "given_times")
+    names = ("track", "times", "values", "label", "group", "given_times", "positions")
     cut = {name: column[rows] for name in names if (column := getattr(table, name)) is not None}
     return replace(table, **cut)
 

@@ -149,10 +149,11 @@ class Stream(AbstractContextManager["Stream"]):
                 times=pack(times, FLOAT64),
                 values=pack(values, FLOAT32),
                 ended_track_ids=updates.ended,
+                positions=None if updates.positions is None else pack(updates.positions, FLOAT64),
                 request=self.request,
             )
         except (TypeError, ValueError) as error:
-            raise DataError(f"ids are strings: {error}") from error
+            raise DataError(f"ids are strings, and positions numbers: {error}") from error
         return request
 
     def _next_reply(self) -> bytes:

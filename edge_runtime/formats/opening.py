@@ -135,7 +135,10 @@ def as_reports(source: Source, schema: Schema, motion: Motion, recording: str) -
     layout = next((each for each in candidates if each and each.fits(source)), None)
     if not layout or (is_complete and not layout.is_distinct):
         return source
-    lacking = {name: schema.features[name] for name in others if not source.find([name])}
+    # A feature that is only named like one of the layout's own columns may mean another unit.
+    taken = set(source.find(list(layout.quantities.values())).values())
+    further = {name for name, at in source.find(others).items() if at not in taken}
+    lacking = {name: schema.features[name] for name in others if name not in further}
     if lacking and not layout.is_distinct:
         return source
     require_quantities(lacking, f"{source.title} is {layout.name}, which")

@@ -21,6 +21,7 @@ from edge_runtime.errors import IderdlError
 from edge_runtime.server.clients import Clients, ClientState, Writer
 from edge_runtime.server.model_manager import LoadedModel, ModelManager
 from edge_runtime.server.runner import RUNS_AT_ONCE, Runner, lane_of, slice_rows, window_cost
+from edge_runtime.server.situation import Pushed
 from edge_runtime.server.telemetry import Metrics, log
 from edge_runtime.tracking.tracker import Updates, Windowed
 from edge_runtime.wire.generated import recognition as pb
@@ -224,9 +225,13 @@ class Batcher:
         first.parts.append(None)
         try:
             # Nothing is awaited between taking a batch and pushing it, which keeps rows in order.
-            windowed = self._push(batch)
+            pushed = self._push(batch, loaded)
+            windowed = pushed.windowed
             options = first.options if position >= first.repeats else (0, 0)
-            first.parts[position] = await self._recognize(windowed, loaded, *options)
+            try:
+                first.parts[position] = await self._recognize(windowed, loaded, *options)
+            finally:
+                self._clients.backlog.finish(pushed, first.parts[position])
             parts = [part for part in first.parts if part is not None]
             if len(parts) == len(first.parts) and not first.slices and not first.reply:
                 self._reply_all(batch, loaded, Answers.concatenate(parts[first.repeats :]))
@@ -269,7 +274,7 @@ class Batcher:
         finally:
             loaded.users.discard(own)
 
-    def _push(self, batch: list[Job]) -> Windowed:
+    def _push(self, batch: list[Job], loaded: LoadedModel) -> Pushed:
         by_client: dict[ClientState, list[tuple[str, Updates]]] = {}
         for job in batch:
             by_client.setdefault(job.queue.client, []).append((job.source, job.slices.pop(0)))
@@ -282,7 +287,10 @@ class Batcher:
             parts.append(client.tracker.push(messages))
             if client.tracker.ended > ended:
                 self._metrics.ended.inc(client.tracker.ended - ended)
-        return Windowed.concatenate(parts)
+        in_order = [(client.situation, *each) for client, own in by_client.items() for each in own]
+        pushed = Pushed(loaded.model, in_order, Windowed.concatenate(parts))
+        self._clients.backlog.add(pushed)
+        return pushed
 
     def _reply_all(self, batch: list[Job], loaded: LoadedModel, answers: Answers) -> None:
         messages = loaded.codec.encode_results(answers, [job.rows for job in batch])

@@ -13,7 +13,9 @@ from grpc import StatusCode
 
 from edge_runtime.errors import BackendError, IderdlError
 from edge_runtime.model import Model
+from edge_runtime.server.event_log import EventFile
 from edge_runtime.server.settings import Settings
+from edge_runtime.server.situation import Backlog, Situation
 from edge_runtime.server.telemetry import Metrics, log_event
 from edge_runtime.tracking.tracker import Tracker
 from edge_runtime.wire import MAX_ID_LENGTH, MAX_UNANSWERED
@@ -29,6 +31,8 @@ _SMALL_BYTES = 2**16  # always let in, so that stalled bulk streams do not shut 
 _MAX_DETAILS = 1000  # characters; more could overflow a client's header limit
 _MIN_UPDATES_FOR_HINT = 10
 _HINT_SECONDS = 600
+_FEEDS = "feeds"  # in the place of a certificate's names
+_EVERYONE = "clients"
 
 
 class Refusal(IderdlError):
@@ -132,6 +136,7 @@ class Replies:
 @dataclass(eq=False)
 class ClientState:
     tracker: Tracker
+    situation: Situation
     replies: Replies = field(default_factory=Replies)
     calls: int = 0
     held_bytes: int = 0  # of messages that have been read, and of their replies until they are sent
@@ -156,15 +161,44 @@ class ClientState:
 
 class Clients:
     def __init__(self, model: Model, settings: Settings, metrics: Metrics) -> None:
+        self.backlog = Backlog()
+        self.event_file = EventFile(settings.events, metrics) if settings.events else None
         self._model = model
         self._settings = settings
         self._metrics = metrics
         self._by_identity: dict[Hashable, ClientState] = {}
         self._next_hint = 0.0
         metrics.tracks.set_function(self._count_tracks)
+        self.feeds = self._state_of(_FEEDS)
+        self.settle()
 
     def find(self, context: Context) -> ClientState:
-        identity = _identity(context) if self._settings.tls else None
+        return self._state_of(_identity(context) if self._settings.tls else _EVERYONE)
+
+    def on_the_map(self) -> dict[str, ClientState]:
+        """The feeds and, without TLS, the one client. Their labels are the present bundle's."""
+        self.settle()
+        owners = {name: self._by_identity.get(name) for name in (_FEEDS, _EVERYONE)}
+        return {
+            name: own for name, own in owners.items() if own and own.situation.model is self._model
+        }
+
+    def settle(self) -> None:
+        """Bring the situations up to date."""
+        self.backlog.flush()
+        if self.event_file:
+            self.event_file.time_unit = self._model.manifest.schema.time_unit
+        for client in self._by_identity.values():
+            if client.situation.model is not self._model and not self.backlog:
+                client.situation.follow(self._model)
+
+    def end_episodes(self) -> None:
+        """No track outlives the server."""
+        self.settle()
+        for client in self._by_identity.values():
+            client.situation.expire(-1)
+
+    def _state_of(self, identity: Hashable) -> ClientState:
         if identity not in self._by_identity:
             tracker = Tracker(
                 self._model,
@@ -172,7 +206,10 @@ class Clients:
                 max_bytes=self._settings.max_track_bytes,
                 max_id_length=MAX_ID_LENGTH,
             )
-            self._by_identity[identity] = ClientState(tracker)
+            file = self.event_file.log if self.event_file else None
+            is_mapped = bool(self._settings.web) and identity in (_FEEDS, _EVERYONE)
+            situation = Situation(self._model, self._metrics, file, is_mapped)
+            self._by_identity[identity] = ClientState(tracker, situation)
         return self._by_identity[identity]
 
     @asynccontextmanager
@@ -208,7 +245,9 @@ class Clients:
         """Forget what is idle, and report the updates that did not follow from their tracks."""
         _, max_gap = self._model.manifest.schema.timing()
         idle_seconds = self._settings.idle_limit(self._model.manifest)
+        self.settle()
         for client in self._by_identity.values():
+            client.situation.expire(idle_seconds)
             self._metrics.expired.inc(client.tracker.expire(idle_seconds))
             client.replies.expire(idle_seconds)
             faults = client.tracker.faults - client.reported_faults

@@ -80,13 +80,13 @@ class ModelManager:
     def __init__(self, source: Model | BundleFile, metrics: Metrics) -> None:
         self._source = source
         self._metrics = metrics
-        self._instance = 1 + secrets.randbits(63)
+        self.instance = 1 + secrets.randbits(63)
         self._loader = ThreadPoolExecutor(1, "load")
         self._loading = False
         self._faulty = False
         self._replaced: list[LoadedModel] = []
         model = source if isinstance(source, Model) else source.load()
-        self.current = LoadedModel(model, self._instance)
+        self.current = LoadedModel(model, self.instance)
         self.health = health.aio.HealthServicer()
         self.reload = asyncio.Event()
         self.stopping = asyncio.Event()
@@ -177,7 +177,7 @@ class ModelManager:
             return
         self._loading = self._faulty = False
         if model is not old.model:
-            self.current = LoadedModel(model, self._instance)
+            self.current = LoadedModel(model, self.instance)
             self._replaced.append(old)
         self._metrics.swaps.labels("done").inc()
         await self.publish_health()

@@ -14,6 +14,7 @@ from edge_runtime.server.runner import Runner, window_cost
 from edge_runtime.server.settings import Settings
 from edge_runtime.server.stream import TrackStream
 from edge_runtime.server.telemetry import Metrics
+from edge_runtime.server.watching import Watching
 from edge_runtime.wire import MAX_ID_LENGTH, MAX_MESSAGE_BYTES, MAX_ROWS, MAX_UNANSWERED
 from edge_runtime.wire.codec import FLOAT32, INT32, TooLargeError, pack, parse
 from edge_runtime.wire.generated import recognition as pb
@@ -37,6 +38,7 @@ class RecognitionService:
         self._clients = clients
         self._settings = settings
         self._metrics = metrics
+        self._watching = Watching(models, clients, metrics)
 
     def handler(self) -> grpc.GenericRpcHandler:
         """Messages pass as bytes, so that a malformed one gets a clear status."""
@@ -45,6 +47,8 @@ class RecognitionService:
             "Recognize": grpc.unary_unary_rpc_method_handler(self._recognize),
             "Generate": grpc.unary_stream_rpc_method_handler(self._generate),
             "Describe": grpc.unary_unary_rpc_method_handler(self._describe),
+            "ListTracks": grpc.unary_stream_rpc_method_handler(self._watching.list_tracks),
+            "Events": grpc.unary_stream_rpc_method_handler(self._watching.events),
         }
         service = pb.DESCRIPTOR.services_by_name["Recognition"]
         return grpc.method_handlers_generic_handler(service.full_name, methods)

@@ -19,6 +19,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from edge_runtime.errors import ServerError
 from edge_runtime.model import Model
 from edge_runtime.server.clients import Clients
+from edge_runtime.server.feeds import Feeds
 from edge_runtime.server.model_manager import SERVICES, BundleFile, ModelManager
 from edge_runtime.server.open_inference_service import InferenceService
 from edge_runtime.server.recognition_service import RecognitionService
@@ -58,12 +59,24 @@ class Server:
             self.models, self._runner, self.clients, settings, self.metrics
         )
         inference = InferenceService(self.models, self._runner, self.clients)
+        batcher = self._recognition.batcher
+        self.feeds = Feeds(settings.feeds, self.clients.feeds, batcher, self.models, self.metrics)
+        self._map = None
+        if settings.web:
+            from edge_runtime.server.web import LiveMap  # only here: aiohttp is slow to import
+
+            parts = (self.models, self._runner, self.clients, self.feeds)
+            self._map = LiveMap(Address.parse(settings.web), settings.tiles, *parts)
 
         self._grpc, address = bind(settings)
         self.address = str(address)
         self._grpc.add_generic_rpc_handlers([self._recognition.handler(), inference.handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self.models.health, self._grpc)
         _enable_reflection(self._grpc)
+
+    @property
+    def web_address(self) -> str | None:
+        return str(self._map.address) if self._map else None
 
     def reload(self) -> None:
         """Load the bundle file again, changed or not."""
@@ -82,6 +95,9 @@ class Server:
         ]
         try:
             await self._start()
+            tasks.append(asyncio.create_task(self.feeds.run()))
+            if self.clients.event_file:
+                tasks.append(asyncio.create_task(self.clients.event_file.run()))
             on_ready(self)
             # Should a task fail, the server stops and says why, and can be restarted.
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -102,9 +118,13 @@ class Server:
         await self.models.publish_health()
         await self._grpc.start()
         self._expose_metrics()
+        if self._map:
+            await self._map.start()
+        of_map = ", and its map on http://{web}" if self._map else ""
         log_event(
             "ready",
-            "serving {model} on {address} with {backend}",
+            "serving {model} on {address} with {backend}" + of_map,
+            web=self.web_address,
             address=self.address,
             metrics=self.metrics_address,
             model=self.models.current.identity,
@@ -126,14 +146,18 @@ class Server:
         for stream in streams:
             stream.stop()
         await _wait_while(lambda: batcher.unanswered or self._runner.calls, _ANSWER_SECONDS)
-        await _wait_while(lambda: streams, _SEND_SECONDS)
+        self.clients.end_episodes()
+        await asyncio.sleep(0)  # for the listeners to be told
+        file = self.clients.event_file
+        await _wait_while(lambda: streams or (file and file.is_behind), _SEND_SECONDS)
         updates = sum(stream.unsent_rows for stream in streams)
         calls = self._runner.calls
         self.stopped_cleanly = not (updates or calls)
         if not self.stopped_cleanly:
             message = "stopping with {updates:,} accepted updates and {calls:,} calls unanswered"
             log_event("unanswered", message, ERROR, updates=updates, calls=calls)
-        await asyncio.gather(self._grpc.stop(_CLOSE_SECONDS), asyncio.to_thread(self._stop_metrics))
+        stops = [self._grpc.stop(_CLOSE_SECONDS), asyncio.to_thread(self._stop_metrics)]
+        await asyncio.gather(*stops, *([self._map.stop()] if self._map else []))
 
     def _expose_metrics(self) -> None:
         if self._settings.metrics is None:

@@ -23,12 +23,16 @@ class Settings:
     max_generated: int = 1_000_000  # windows from one call
     idle_seconds: float | None = None
     connection_seconds: float = 3600  # under TLS; a new connection shows its certificate again
+    feeds: tuple[str, ...] = ()
+    events: Path | None = None  # the JSON Lines to append to
+    web: str | None = None  # where to serve the map
+    tiles: str | None = None
     upkeep_seconds: float = 0.5  # how often to look for a new bundle and for idle tracks
 
     def __post_init__(self) -> None:
         Address.parse(self.listen).check_plaintext(self.allow_plaintext or self.tls is not None)
-        if self.metrics is not None:
-            Address.parse(self.metrics).check_plaintext(self.allow_plaintext)
+        for address in filter(None, (self.metrics, self.web)):
+            Address.parse(address).check_plaintext(self.allow_plaintext)
 
     def idle_limit(self, manifest: Manifest) -> float:
         """By default a track expires only once its next row would have started it afresh anyway."""

@@ -53,8 +53,8 @@ class Metrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"iderdl_{name}", meaning, labels, registry=registry)
 
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(f"iderdl_{name}", meaning, registry=registry)
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(f"iderdl_{name}", meaning, labels, registry=registry)
 
         def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
             return Histogram(f"iderdl_{name}", meaning, buckets=buckets, registry=registry)
@@ -72,6 +72,13 @@ class Metrics:
         self.swaps = counter("swaps", "Bundles loaded while serving", "outcome")
         self.backend_faults = counter("backend_faults", "Model runs that failed")
         self.generated = counter("generated_windows", "Windows generated")
+        self.events = counter("events", "Episodes that began, and tracks that ended")
+        self.missed_events = counter("missed_events", "Events that a listener was too slow for")
+        self.feed_reports = counter("feed_reports", "Reports read from a feed", "feed")
+        self.feed_bad_lines = counter("feed_bad_lines", "Lines that were cut or garbled", "feed")
+        self.feed_failures = counter("feed_failures", "Connections lost or refused", "feed")
+        self.feed_up = gauge("feed_up", "1 while a feed is being read", "feed")
+        self.feed_silence = gauge("feed_silence_seconds", "Since a feed's last report", "feed")
         self.latency = histogram(
             "latency_seconds", "From reading a message of updates to its answer", _SECONDS
         )

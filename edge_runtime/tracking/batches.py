@@ -10,6 +10,7 @@ from edge_runtime.tracking.tracker import Updates, Windowed, Windower
 
 TRACKS_ABREAST = 256
 ROWS_AT_A_TURN = 16
+_LONGEST_ID = 48  # characters
 
 
 def time_order(table: TrackTable) -> Ints:
@@ -40,13 +41,17 @@ def abreast_order(table: TrackTable) -> Ints:
 class TableUpdates:
     """A table's rows, taken in `order`. Each track ends with its last row.
 
-    Tracks go by their numbers, so that no id is too long for a server.
+    If any id is too long for a server, the tracks go by their numbers.
     """
 
     def __init__(self, table: TrackTable, order: Ints) -> None:
         self._table = table
         self._order = order
-        self._names = np.array([*map(str, range(len(table.ids))), ""], object)
+        has_positions = table.positions is not None and not np.isnan(table.positions).all()
+        self._positions = table.positions if has_positions else None
+        is_short = max(map(len, table.ids), default=0) <= _LONGEST_ID
+        names = table.ids if is_short else map(str, range(len(table.ids)))
+        self._names = np.array([*names, ""], object)
         self._last = np.full(len(self._names), -1)
         np.maximum.at(self._last, table.track[order], np.arange(len(order)))
 
@@ -56,7 +61,8 @@ class TableUpdates:
         ids = self._names[track]
         ended = ids[self._last[track] == span.start + np.arange(len(rows))]
         values = self._table.values.take(rows, axis=0)
-        return Updates(ids.tolist(), self._table.times[rows], values, ended.tolist())
+        positions = None if self._positions is None else self._positions[rows]
+        return Updates(ids.tolist(), self._table.times[rows], values, ended.tolist(), positions)
 
 
 def window_batches(

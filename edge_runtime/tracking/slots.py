@@ -5,7 +5,7 @@ from itertools import filterfalse, repeat
 
 import numpy as np
 
-from edge_runtime.arrays import Ints
+from edge_runtime.arrays import Array, Ints
 
 NO_SLOT = -1
 
@@ -40,6 +40,10 @@ class Slots:
             self._keys[slots, 1] = np.array(names, object)
             self._heard[slots] = now
         return slots
+
+    def keys(self, slots: Ints) -> Array:
+        """[n, 2]; each one's source and id."""
+        return self._keys[slots]
 
     def touch(self, slots: Ints, now: float) -> None:
         self._heard[slots] = now

@@ -42,12 +42,14 @@ class Updates(NamedTuple):
         values: [n, features] in the schema's order and units. A category is its index, and NaN
             is missing.
         ended: Tracks to forget after these updates.
+        positions: Optionally [n, 2] latitudes and longitudes, or NaN, for events and the map.
     """
 
     ids: Sequence[str]
     times: ArrayLike
     values: ArrayLike
     ended: Sequence[str] = ()
+    positions: ArrayLike | None = None
 
     def as_arrays(self, features: int) -> tuple[Floats, Floats]:
         """The times and the values. Raises `DataError` unless they fit the ids."""
@@ -71,7 +73,8 @@ class Updates(NamedTuple):
         times, values = self.as_arrays(features)
         for part in spans(0, max(len(times), 1), rows):
             ended = self.ended if part.stop >= len(times) else ()
-            yield Updates(self.ids[part], times[part], values[part], ended)
+            positions = None if self.positions is None else np.asarray(self.positions)[part]
+            yield Updates(self.ids[part], times[part], values[part], ended, positions)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,9 @@ class Codec:
             raise DataError(f"a source's name may have {MAX_ID_LENGTH} characters")
         times = unpack("times", message.times, FLOAT64, count)
         values = unpack("values", message.values, FLOAT32, count, len(self._schema.features))
-        return Updates(message.track_ids[:], times, values, ended[:])
+        places = message.positions
+        positions = unpack("positions", places, FLOAT64, count, 2) if places else None
+        return Updates(message.track_ids[:], times, values, ended[:], positions)
 
     def decode_windows(self, message: pb.Windows) -> Floats:
         content = message.values

@@ -152,9 +152,11 @@ def metric(server, name, **labels):
     return server.metrics.registry.get_sample_value(f"iderdl_{name}", labels) or 0
 
 
-def health(server):
+def health(server, service=""):
     with grpc.insecure_channel(server.address) as channel:
-        response = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        response = health_pb2_grpc.HealthStub(channel).Check(
+            health_pb2.HealthCheckRequest(service=service)
+        )
     return response.ServingStatus.Name(response.status)
 
 

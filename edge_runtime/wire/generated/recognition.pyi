@@ -37,7 +37,7 @@ class TrackResponse(_message.Message):
     def __init__(self, results: _Optional[_Iterable[_Union[Results, _Mapping]]] = ...) -> None: ...
 
 class Updates(_message.Message):
-    __slots__ = ("source", "sequence", "received", "track_ids", "times", "values", "ended_track_ids", "request")
+    __slots__ = ("source", "sequence", "received", "track_ids", "times", "values", "ended_track_ids", "request", "positions")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +46,7 @@ class Updates(_message.Message):
     VALUES_FIELD_NUMBER: _ClassVar[int]
     ENDED_TRACK_IDS_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
     source: str
     sequence: int
     received: int
@@ -54,7 +55,8 @@ class Updates(_message.Message):
     values: bytes
     ended_track_ids: _containers.RepeatedScalarFieldContainer[str]
     request: Request
-    def __init__(self, source: _Optional[str] = ..., sequence: _Optional[int] = ..., received: _Optional[int] = ..., track_ids: _Optional[_Iterable[str]] = ..., times: _Optional[bytes] = ..., values: _Optional[bytes] = ..., ended_track_ids: _Optional[_Iterable[str]] = ..., request: _Optional[_Union[Request, _Mapping]] = ...) -> None: ...
+    positions: bytes
+    def __init__(self, source: _Optional[str] = ..., sequence: _Optional[int] = ..., received: _Optional[int] = ..., track_ids: _Optional[_Iterable[str]] = ..., times: _Optional[bytes] = ..., values: _Optional[bytes] = ..., ended_track_ids: _Optional[_Iterable[str]] = ..., request: _Optional[_Union[Request, _Mapping]] = ..., positions: _Optional[bytes] = ...) -> None: ...
 
 class Windows(_message.Message):
     __slots__ = ("values", "request")
@@ -121,6 +123,78 @@ class GeneratedWindows(_message.Message):
     labels: bytes
     values: bytes
     def __init__(self, model: _Optional[str] = ..., start: _Optional[int] = ..., labels: _Optional[bytes] = ..., values: _Optional[bytes] = ...) -> None: ...
+
+class TrackState(_message.Message):
+    __slots__ = ("track_id", "source", "intention", "start", "time", "confidence", "unfamiliar", "latitude", "longitude")
+    TRACK_ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    INTENTION_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    UNFAMILIAR_FIELD_NUMBER: _ClassVar[int]
+    LATITUDE_FIELD_NUMBER: _ClassVar[int]
+    LONGITUDE_FIELD_NUMBER: _ClassVar[int]
+    track_id: str
+    source: str
+    intention: str
+    start: float
+    time: float
+    confidence: float
+    unfamiliar: float
+    latitude: float
+    longitude: float
+    def __init__(self, track_id: _Optional[str] = ..., source: _Optional[str] = ..., intention: _Optional[str] = ..., start: _Optional[float] = ..., time: _Optional[float] = ..., confidence: _Optional[float] = ..., unfamiliar: _Optional[float] = ..., latitude: _Optional[float] = ..., longitude: _Optional[float] = ...) -> None: ...
+
+class ListTracksRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class TrackList(_message.Message):
+    __slots__ = ("tracks",)
+    TRACKS_FIELD_NUMBER: _ClassVar[int]
+    tracks: _containers.RepeatedCompositeFieldContainer[TrackState]
+    def __init__(self, tracks: _Optional[_Iterable[_Union[TrackState, _Mapping]]] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("kind", "track")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        EPISODE_BEGAN: _ClassVar[Event.Kind]
+        TRACK_ENDED: _ClassVar[Event.Kind]
+    EPISODE_BEGAN: Event.Kind
+    TRACK_ENDED: Event.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TRACK_FIELD_NUMBER: _ClassVar[int]
+    kind: Event.Kind
+    track: TrackState
+    def __init__(self, kind: _Optional[_Union[Event.Kind, str]] = ..., track: _Optional[_Union[TrackState, _Mapping]] = ...) -> None: ...
+
+class Cursor(_message.Message):
+    __slots__ = ("instance", "of_feeds", "of_own")
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    OF_FEEDS_FIELD_NUMBER: _ClassVar[int]
+    OF_OWN_FIELD_NUMBER: _ClassVar[int]
+    instance: int
+    of_feeds: int
+    of_own: int
+    def __init__(self, instance: _Optional[int] = ..., of_feeds: _Optional[int] = ..., of_own: _Optional[int] = ...) -> None: ...
+
+class EventsRequest(_message.Message):
+    __slots__ = ("after",)
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    after: Cursor
+    def __init__(self, after: _Optional[_Union[Cursor, _Mapping]] = ...) -> None: ...
+
+class EventBatch(_message.Message):
+    __slots__ = ("events", "missed", "cursor")
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    MISSED_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    missed: int
+    cursor: Cursor
+    def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., missed: _Optional[int] = ..., cursor: _Optional[_Union[Cursor, _Mapping]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ()

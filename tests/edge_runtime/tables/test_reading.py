@@ -137,8 +137,6 @@ FAULTS = [
     (b"SQLite format 3\0", "an SQLite database"),
     ('[{"track_id": "a"}]', "a JSON array"),
     ('{ "now" : 1.5,\n  "aircraft" : [\n', "a receiver's JSON"),
-    ("AXXX001\r\nHFDTE140324\r\nB1000005000000N00800000EA0100001010\r\n", "an IGC flight log"),
-    ("MSG,3,1,1,AA0001,1,2024/03/14,10:00:00.000,,,,3000\n", "BaseStation"),
 ]
 
 

@@ -1,0 +1,1 @@
+"""The page that shows tracks, from a file or live."""
