@@ -122,7 +122,7 @@
 
   function fit(tracks) {
     const places = tracks.flatMap((track) => track.points.map((point) => point.place));
-    if (places.length) map.fitBounds(places, { padding: [30, 30], maxZoom: 13, animate: false });
+    if (places.length) map.fitBounds(places, { padding: [30, 30], maxZoom: 11, animate: false });
   }
 
   function trackNear(pixel) {
@@ -211,7 +211,7 @@
   // The chosen track
 
   function chart({ times, percentages, unfamiliar }) {
-    const [left, right, top, bottom] = [40, 630, 8, 168];
+    const [left, right, top, bottom] = [48, 630, 8, 168];
     const [first, last] = [times[0], times.at(-1)];
     const x = (at) => left + ((right - left) * (times[at] - first)) / (last - first || 1);
     const y = (percentage) => bottom - ((bottom - top) * percentage) / 100;
@@ -257,7 +257,7 @@
       );
       drawPaths(chosenLayer, [pointsOf(detail.path || track.path)], 5);
     }
-    map.invalidateSize({ pan: false });
+    map.invalidateSize({ animate: false });
   }
 
   async function fetched(address) {
@@ -278,8 +278,11 @@
   async function choose(key) {
     chosen = key;
     drawList();
-    const place = (await showChosen())?.points.at(-1)?.place;
-    if (place && !map.getBounds().contains(place)) map.panTo(place);
+    const track = await showChosen();
+    if (!track?.points.length) return;
+    const box = L.bounds(track.points.map(({ place }) => map.latLngToContainerPoint(place)));
+    const isTiny = box.min.distanceTo(box.max) < CLICK_PIXELS;
+    if (isTiny || !map.getBounds().contains(track.points.at(-1).place)) fit([track]);
   }
 
   // Taking in an overview

@@ -23,6 +23,7 @@ USUAL = [
     "interference",
     "commands",
     "footprint",
+    "feed",
     "reading",
     "generation",
     "training",
