@@ -8,15 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from edge_runtime.arrays import Floats
+from edge_runtime.errors import DataError
 from edge_runtime.features import Quantity
 from edge_runtime.formats.reports import Reports
 
 SIGNATURE = rb"(?m)^[^,\n]*,?(MSG|MLAT),\d,[^,\n]*,[^,\n]*,~?[0-9A-Fa-f]{6},"
 GARBLED = "cut or garbled"
+_FEW_LINES = 10
 ZONE_STEP = 900  # seconds; every time zone is a multiple
 
 # A line is checked whole, so that no part of a cut one can pass for a value.
-_NUMBER = r"(?:[-+]?\d{1,6}(?:\.\d*)?)?"
+_NUMBER = r"(?:[-+]?\d{1,6}(?:\.\d*)?(?:[eE]-\d+)?)?"
 _MESSAGE = (
     r"^(?:[-+:.\dTZ /]{8,40}[,; \t])?(?:MSG|MLAT),\d,[-\w]*,[-\w]*,~?[0-9A-Fa-f]{6},[-\w]*,"
     r"\d{4}[/-]\d\d[/-]\d\d,[0-2]\d:[0-5]\d:[0-6]\d(?:\.\d+)?,[-/\d]*,[:.\d]*,[ -+\--~]{0,16},"
@@ -39,11 +41,14 @@ _FIELDS: dict[Quantity, int] = {
 def read_basestation(blocks: Iterable[bytes]) -> Reports:
     """Blocks of whole lines. A line that is damaged, or that measures nothing, is passed over."""
     parts = [parse_lines(block) for block in blocks]
+    skipped = sum((part.skipped for part in parts), Counter[str]())
+    if skipped[GARBLED] > max(sum(map(len, parts)), _FEW_LINES):
+        raise DataError("most of its lines are garbled. Give it as the receiver wrote it")
     return Reports(
         pa.concat_arrays([part.ids for part in parts]),
         np.concatenate([part.times for part in parts]),
         {name: np.concatenate([part[name] for part in parts]) for name in _FIELDS},
-        sum((part.skipped for part in parts), Counter()),
+        skipped,
     )
 
 

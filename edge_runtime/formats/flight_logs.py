@@ -1,6 +1,5 @@
 """IGC and GPX, which loggers on board write. They have positions and altitudes alone."""
 
-import io
 from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
@@ -12,7 +11,7 @@ from edge_runtime.errors import DataError
 from edge_runtime.formats.reports import POSITION, Reports
 from edge_runtime.quantities import FOOT
 
-IGC_SIGNATURE = rb"(?s)\A\s*A\w{3}.*\n[H][FOP]DTE"
+IGC_SIGNATURE = rb"(?s)\A\s*A\w{3}.*[\r\n]H[FOP]DTE"
 GPX_SIGNATURE = rb"(?s)\A\s*(<\?xml.*)?<gpx[\s>]"
 
 _DAY = 86_400
@@ -26,7 +25,9 @@ def read_igc(content: bytes, name: str) -> Reports:
     fixes = []
     damaged = 0
     # Records are ASCII, but for the names in the header, which may be in any encoding.
-    for kind, record, error in LowLevelReader(io.StringIO(content.decode("ascii", "ignore"))):
+    for kind, record, error in LowLevelReader(
+        content.decode("ascii", "ignore").splitlines(keepends=True)
+    ):
         if kind == "H" and not error:
             header |= record
         elif kind == "B":

@@ -17,10 +17,18 @@ from edge_runtime.formats.reports import POSITION, Reports, require_quantities
 from edge_runtime.quantities import quantity_of
 from edge_runtime.schema import Schema
 from edge_runtime.tables.paths import TableFile
-from edge_runtime.tables.sources import BLOCK_BYTES, Column, FrameSource, Source, open_bytes
+from edge_runtime.tables.sources import (
+    BLOCK_BYTES,
+    Column,
+    FrameSource,
+    Source,
+    name_key,
+    open_bytes,
+)
 from edge_runtime.tables.times import date_times
 
 _HEAD_BYTES = 1 << 14
+_JSON_LINES = rb"\A\s*\{.*\}\s*\n\s*\{"
 
 
 class Format(NamedTuple):
@@ -78,7 +86,7 @@ class ReportSource(FrameSource):
     def __init__(
         self, title: str, reports: Reports, schema: Schema, own: Mapping[str, Column]
     ) -> None:
-        microseconds = pa.array(np.rint(reports.times * 1e6), from_pandas=True)
+        microseconds = pa.array(np.rint(reports.times * 1e6), mask=~(abs(reports.times) < 1e11))
         moments = microseconds.cast(pa.int64(), safe=False).cast(pa.timestamp("us", "UTC"))
         columns: dict[str, pa.Array] = {name: reports[name] for name in POSITION}
         columns[schema.group or schema.id] = reports.aircraft or reports.ids
@@ -96,22 +104,33 @@ class ReportSource(FrameSource):
         )
 
 
+def _head(path: Path, content: bytes | None) -> bytes:
+    with open_bytes(path, content) as file:
+        return bytes(file.read(_HEAD_BYTES)).removeprefix(BOM_UTF8)
+
+
+def _names_its_columns(file: TableFile, schema: Schema) -> bool:
+    names = re.split(r'[,"\r\n]', _head(file.path, file.content).decode(errors="replace"))
+    return bool(schema.columns) or name_key(schema.id) in map(name_key, names)
+
+
 def format_in(path: Path, content: bytes | None = None) -> Format | None:
     """The format of a file that is no table, if it is one of ours."""
-    with open_bytes(path, content) as file:
-        head = file.read(_HEAD_BYTES).removeprefix(BOM_UTF8)
+    head = _head(path, content)
+    if re.search(_JSON_LINES, head):
+        return None
     return next((known for known in FORMATS if re.search(known.signature, head)), None)
 
 
 def open_format(file: TableFile, schema: Schema, motion: Motion) -> ReportSource | None:
-    """None for a table, and for BaseStation text whose `columns` the schema names itself."""
+    """None for a table, and for BaseStation text whose columns the schema or a header names."""
     known = format_in(file.path, file.content)
-    if not known or (known is BASESTATION and schema.columns):
+    if not known or (known is BASESTATION and _names_its_columns(file, schema)):
         return None
     require_quantities(schema.features, f"{file.path} is {known.name}, which")
     with open_bytes(file.path, file.content) as opened:
         try:
-            reports = known.read(opened, file.recording)
+            reports = known.read(opened, file.flight)
         except DataError as error:
             raise DataError(f"cannot read {file.path} as {known.name}: {error}") from error
     source = ReportSource(str(file.path), motion.completed(reports), schema, {})

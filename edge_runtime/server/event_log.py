@@ -1,6 +1,7 @@
 """The latest events, from which each listener reads at its own pace; and the file of them all."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -101,11 +102,17 @@ class EventFile:
         for rows in (is_epoch, ~is_epoch):
             cells[rows] = time_cells(seconds[rows], self.time_unit)
         lines = msgspec.json.Encoder().encode_lines(map(_entry, events, cells.tolist()))
-        with writing_to(self._path), self._path.open("a+b") as file:
-            if file.seekable() and file.tell():  # a line that was cut short must not spoil the next
-                file.seek(-1, 2)
-                lines = lines if file.read(1) == b"\n" else b"\n" + lines
-            file.write(lines)
+        with writing_to(self._path), self._path.open("ab") as file:
+            file.write(b"\n" + lines if _ends_in_a_cut_line(self._path) else lines)
+
+
+def _ends_in_a_cut_line(path: Path) -> bool:
+    """As after a full disk or a loss of power. It must not spoil the next."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read(1) != b"\n"
 
 
 def _entry(event: Event, times: list[object]) -> dict[str, object]:

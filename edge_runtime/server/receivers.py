@@ -273,7 +273,7 @@ class StandardInput(Receiver):
         )
         content = b"\n".join([header or b"", *lines, b""])
         path = Path("standard input.jsonl" if self._is_json else "standard input")
-        table = read_part(TableFile(path, False, "-", "", content), schema, self._motion)
+        table = read_part(TableFile(path, False, "-", "", "-", content), schema, self._motion)
         rows = np.flatnonzero(table.track >= 0)
         assert table.positions is not None
         ids = [table.ids[track] for track in table.track[rows].tolist()]

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,7 @@ JSON = (".jsonl", ".ndjson")
 PARQUET = (".parquet", ".pq")
 TABLE_FORMATS = (*DELIMITED, *JSON, *PARQUET)
 
-_MAYBE_FORMATS = (".json", ".igc", ".gpx", ".sbs", ".bst", ".txt", ".log")
+_MAYBE_FORMATS = (".json", ".igc", ".gpx", ".sbs", ".txt", ".log")
 _LABEL_KEYS = ("label", "class", "intention", "intent", "activity", "behaviour", "behavior")
 _DATE = r"((19|20)\d\d([-_./]\d\d){1,3}|(19|20)\d{6}|\d\d[-_.]\d\d[-_.]\d{4})([T _][\d:.-]+Z?)?"
 
@@ -27,6 +28,7 @@ class TableFile(NamedTuple):
     in_folder: bool  # found by searching a folder, not named by the user
     recording: str  # the track id of a file that has no id column, such as "walking/day1"
     folders: str  # those that may name its label, such as "walking/2024-03-14"
+    flight: str  # the track id of a flight log: its bare name, unless another file has that too
     content: bytes | None = None  # in the file's place, for a part of a stream
 
     @property
@@ -74,12 +76,14 @@ def find_files(paths: Iterable[str | Path]) -> list[TableFile]:
         raise DataError("no file of tracks was given")
     root = os.path.commonpath([_absolute(path).parent.parent for path, _ in found.values()])
     top = Path(os.path.commonpath(list(map(_absolute, given_paths))))
+    names = Counter(_uncompressed(path).stem for path, _ in found.values())
     files = []
     for path, in_folder in found.values():
         recording = _uncompressed(_absolute(path)).relative_to(root).with_suffix("")
         folder = _absolute(path).parent
         folders = folder.relative_to(top).as_posix() if top in folder.parents else folder.name
-        files.append(TableFile(path, in_folder, recording.as_posix(), folders))
+        flight = recording.name if names[recording.name] == 1 else recording.as_posix()
+        files.append(TableFile(path, in_folder, recording.as_posix(), folders, flight))
     return files
 
 

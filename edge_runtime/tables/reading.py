@@ -161,7 +161,7 @@ class _Rows:
         is_json = format_of(file.path) in (*JSON, ".json")
         has_optional_keys = is_json and (takes_reports or self._positions is not None)
         table = open_file(file, () if has_optional_keys else self.wanted, schema.columns)
-        return as_reports(table, schema, self._motion, file.recording)
+        return as_reports(table, schema, self._motion, file.flight)
 
     def read(self, source: Source, file: TableFile | None, *, needs_labels: bool) -> None:
         schema = self._schema

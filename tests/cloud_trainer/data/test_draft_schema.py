@@ -182,7 +182,7 @@ def test_basestation_messages_get_their_aircraft_and_their_period(tmp_path, lag)
                 lines.append(f"MSG,{kind},1,1,{address},1,{time},{time},{body}\n")
     path = save(tmp_path / "t.csv", "".join(lines))
     schema = suggested(tmp_path, path)
-    assert (read_tracks(path, schema).ids, schema.period) == (["3C6444", "400E12", "A0B1C2"], 5)
+    assert (read_tracks(path, schema).ids, schema.period) == (["3c6444", "400e12", "a0b1c2"], 5)
     assert list(schema.features) == ["altitude", "groundspeed", "track", "vertical_rate"]
 
 

@@ -1,7 +1,9 @@
 import logging
+from datetime import datetime
 
 import msgspec
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -33,6 +35,27 @@ def labels_of(tmp_path):
         return "".join([*table.labels, "."][label][0] for label in table.label)
 
     return read
+
+
+def test_a_workbook_with_a_title_numbers_for_ids_and_real_dates(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (
+        ["Missions"],
+        [],
+        ["ID", "Label", "start"],
+        [400123, "x"],
+        ["3C6444", "y", datetime(2024, 3, 14, 9, 2)],
+    ):
+        book.active.append(row)
+    book.save(tmp_path / "labels.xlsx")
+    data = tracks(NINE_O_CLOCK).replace({"a": "400123", "b": "3c6444"})
+    table = read_labelled(data, SCHEMA, tmp_path / "labels.xlsx")
+    assert table.label.tolist() == [0] * 5 + [-1, -1, 1, 1, 1]
+
+    book.active.append(["3C6444", "y", "soon"])
+    book.save(tmp_path / "labels.xlsx")
+    with pytest.raises(DataError, match=r"labels\.xlsx, row 6"):
+        read_labelled(data, SCHEMA, tmp_path / "labels.xlsx")
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -76,12 +76,18 @@ def test_a_folder_of_formats_has_its_labels_and_one_track_for_each_aircraft(tmp_
             written(tmp_path / label, name)
     (tmp_path / "survey" / "notes.json").write_text('{"aircraft": ["not a receiver\'s"]}')
     table = read_tracks(tmp_path, SCHEMA, labelled=True)
-    assert table.ids[0] == "39e4a1"
-    assert table.ids[1].endswith("glider/flight")
+    assert table.ids == ["39e4a1", "flight"]
     assert {(t, table.labels[at]) for t, at in zip(table.track, table.label, strict=True)} == {
         (0, "survey"),
         (1, "glider"),
     }
+
+
+def test_logs_of_one_name_in_two_folders_are_two_tracks(tmp_path):
+    for folder in ("monday", "tuesday"):
+        (tmp_path / folder).mkdir()
+        written(tmp_path / folder, "flight.gpx")
+    assert read_tracks(tmp_path, SCHEMA).ids == ["monday/flight", "tuesday/flight"]
 
 
 def test_a_known_table_keeps_its_own_ids_and_labels_and_is_grouped_by_aircraft():
@@ -98,6 +104,14 @@ def test_a_table_that_has_the_schemas_columns_is_read_as_it_is():
     assert by_time(states, by_name)["velocity"].iloc[0] == pytest.approx(200 * KNOT)
     in_metres = replace(own, time="timestamp", features={"altitude": Number(unit="m")})
     assert by_time(flights.traffic_table(flight()), in_metres)["altitude"].iloc[0] == 3000
+
+
+def test_own_tables_that_only_resemble_a_format_are_read_as_they_are(tmp_path):
+    schema = replace(SCHEMA, time="ms", features={"level": Number()})
+    lines = b"kind,a,b,c,flight,ms,level\nMSG,3,1,1,AA0001,5000,7\n"
+    objects = b'{"flight": "A", "ms": 5000, "level": 7, "states": null}\n' * 2
+    for name, content in {"own.csv": lines, "own.jsonl": objects}.items():
+        assert by_time(written(tmp_path, name, content), schema)["level"].to_dict() == {5: 7}
 
 
 def test_a_table_of_positions_in_the_schemas_names_gets_its_motion():

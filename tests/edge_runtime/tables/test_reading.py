@@ -136,7 +136,6 @@ FAULTS = [
     (tarfile.TarInfo("a.csv").tobuf(tarfile.GNU_FORMAT), "is a tar archive"),
     (b"SQLite format 3\0", "an SQLite database"),
     ('[{"track_id": "a"}]', "a JSON array"),
-    ('{ "now" : 1.5,\n  "aircraft" : [\n', "a receiver's JSON"),
 ]
 
 
