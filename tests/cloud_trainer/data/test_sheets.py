@@ -52,9 +52,10 @@ def test_a_workbook_with_a_title_numbers_for_ids_and_real_dates(tmp_path):
     table = read_labelled(data, SCHEMA, tmp_path / "labels.xlsx")
     assert table.label.tolist() == [0] * 5 + [-1, -1, 1, 1, 1]
 
+    book.active.append(["3C6444", "y", datetime(2024, 3, 14, 9, 3)])
     book.active.append(["3C6444", "y", "soon"])
     book.save(tmp_path / "labels.xlsx")
-    with pytest.raises(DataError, match=r"labels\.xlsx, row 6"):
+    with pytest.raises(DataError, match=r"labels\.xlsx, row 7"):
         read_labelled(data, SCHEMA, tmp_path / "labels.xlsx")
 
 
