@@ -14,6 +14,7 @@ from cloud_trainer.export.graphs import to_onnx
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.student import Generator, new_student
+from cloud_trainer.novelty.discriminator import Discriminator, Magnitudes
 from cloud_trainer.novelty.distance import fit_distance
 from cloud_trainer.novelty.train import Novelty
 from cloud_trainer.recognizer.calibration import Scaling
@@ -30,7 +31,11 @@ def export(folder: Path) -> None:
     examples = simulated_examples()
     settings = Settings()
     network = train_recognizer(Run(), TrainingSet.real(examples), settings.recognizer, steps=200)
-    novelty = Novelty(fit_distance(examples, make_folds(examples, 3, 0)), [], features=0)
+    summaries = network.encoder(examples.windows).brief().T
+    features = summaries.shape[1]
+    units = Discriminator(Magnitudes(summaries), features, settings.novelty.width)
+    units.requires_grad_(False).with_limit(100)  # untrained, it costs as much and finds nothing
+    novelty = Novelty(fit_distance(examples, make_folds(examples, 3, 0)), [units], features)
     codec = Codec(examples)
     student = new_student(untrained_teachers(codec, 1))
     unscaled = Scaling(1.0, torch.zeros(len(examples.names)))
