@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -51,6 +51,7 @@ def train_memory(
     """`recognizer` is the one that ships. None where the tracks are too short to learn from."""
     if not has_memory(sequences, folds):
         return None
+    sequences = replace(sequences, directions=folds[0].examples.directions)
     splits = [fold.of(sequences) for fold in folds]
     encoder = track_encoder(folds[0].examples)
     share = min(FITTED_WINDOWS // len(folds), encoder.most_rows)

@@ -100,7 +100,7 @@ def _samples(
     count: int,
 ) -> tuple[Sample, Sample | None, Sample | None]:
     """Labelled rows, those in other units if there are numbers, and any unlabelled ones."""
-    groups = torch.cat([tracks.groups for tracks in (sequences, unlabelled) if tracks]).unique()
+    groups = torch.cat([own.groups for own in (folds[0].examples, unlabelled) if own]).unique()
     fold_of_group = torch.zeros(int(groups.max()) + 1, dtype=torch.long)
     fold_of_group[groups] = 1 + torch.randperm(len(groups)) % len(folds)
     for fold in folds:

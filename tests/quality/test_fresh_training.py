@@ -32,7 +32,7 @@ THOROUGH = with_overrides(
         "max_windows": 10_000,
         "committee": {"trees": 30, "windows": 3000},
         "recognizer": {"real_steps": 300, "steps": 300},
-        "novelty": {"width": 32, "rows": 4000, "steps": 200, "batch": 256},
+        "novelty": {"width": 32, "rows": 8000, "steps": 400, "batch": 256},
         "memory": {"rows": 3000, "trees": 20, "steps": 300, "learning_rate": 0.01},
     },
 )
