@@ -85,7 +85,9 @@ def test_compare_by_folds_of_tracks_too_short_for_memory(small, monkeypatch):
 
 
 def test_compare_reports_a_leak(small, tmp_path, caplog):
-    leaked = small_tracks(rows=4).query("id == 't7'").assign(id="new", label=None)
+    leaked = (
+        small_tracks(rows=4).query("id == 't7'")[:3].assign(id="new")
+    )  # too short to go on with
     leaked.to_csv(tmp_path / "leaked.csv")
     with pytest.raises(DataError, match="no track has a labelled window"):
         cloud_trainer("compare", *small, "--test", tmp_path / "leaked.csv")
