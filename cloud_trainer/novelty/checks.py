@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
+from sklearn.ensemble import ExtraTreesClassifier
 from torch import Tensor
 
 from cloud_trainer.boosting import boosted_trees
@@ -29,6 +30,8 @@ UNLIKE_WEIGHT = 0.3  # where the labelled rows weigh 1, and the unlabelled ones 
 POOLED = 0.7  # of a row's score is the mean of its piece of track
 POOLED_RANGE = (-4.0, 6.0)  # so that a few rows cannot decide for a piece
 MIN_UNLIKE_ROWS = 50
+FOREST_ROWS = 3000
+FOREST_TREES = 30
 TREE_ROWS = 10_000
 LEAF_GROUPS = 4  # a leaf holds the rows of so many, or the trees would learn aircraft by heart
 LEAF_SHARES = (0.01, 0.08)  # but no fewer of the rows, and no more
@@ -106,7 +109,8 @@ def check_of_kind(
 
 def _stand_out(labelled: Sample, unlabelled: Sample, seed: int) -> Tensor:
     """The unlabelled rows that boosted trees tell from labelled ones, as they do few of those."""
-    groups = effective_count(labelled.groups, labelled.shares)
+    shares = _mixed_like(labelled, unlabelled, seed)
+    groups = effective_count(labelled.groups, shares)
     leaf = int(TREE_ROWS * min(max(LEAF_GROUPS / groups, LEAF_SHARES[0]), LEAF_SHARES[1]))
 
     def fit_and_score(_: int, training: Contrast, tested: Tensor) -> Tensor:
@@ -116,16 +120,29 @@ def _stand_out(labelled: Sample, unlabelled: Sample, seed: int) -> Tensor:
         return torch.tensor(trees.booster_.predict(tested.numpy(), raw_score=True)).float()
 
     # Rare labels count for more than their share, so that the trees learn them as known too.
-    weights = (labelled.evenly() + labelled.shares) / 2
+    weights = (labelled.evenly() + shares) / 2
     data = _contrast(labelled, weights, unlabelled, unlabelled.shares)
     known, unknown = _out_of_fold(data, labelled, unlabelled, fit_and_score)
     unknown = _pooled(unknown, unlabelled.pieces)
-    real_shares = labelled.shares * labelled.is_real
+    real_shares = shares * labelled.is_real
     false_alarms = _passing(KIND_LIMITS, _pooled(known, labelled.pieces), real_shares)
     by_chance = false_alarms + 1 / (groups + 1)  # so often a new group passes all that were seen
     found = _passing(KIND_LIMITS, unknown, unlabelled.shares)
     holds = (false_alarms <= KIND_FALSE_ALARMS) & (by_chance <= FALSE_DISCOVERIES * found)
     return unknown > KIND_LIMITS.where(holds, torch.inf).min()
+
+
+def _mixed_like(labelled: Sample, unlabelled: Sample, seed: int) -> Tensor:
+    """Weights that make each label as common as it seems among the unlabelled rows.
+
+    Without them, a known kind would stand out only for being commoner there.
+    """
+    drawn = torch.randperm(len(labelled))[:FOREST_ROWS]
+    forest = ExtraTreesClassifier(FOREST_TREES, min_samples_leaf=3, random_state=seed)
+    forest.fit(labelled.features[drawn].numpy(), labelled.labels[drawn].numpy())
+    guesses = torch.from_numpy(forest.predict(unlabelled.features.numpy()))
+    sizes = labelled.labels.bincount()
+    return (guesses.bincount(unlabelled.shares, len(sizes)) / sizes)[labelled.labels]
 
 
 def _contrast(known: Sample, weights: Tensor, other: Sample, other_weights: Tensor) -> Contrast:

@@ -58,6 +58,14 @@ def test_unlabelled_tracks_of_one_known_kind_make_nothing_unfamiliar():
     assert unfamiliar(pile) < 0.05
 
 
+def test_a_known_kind_does_not_stand_out_for_being_rare_among_the_labelled_tracks():
+    labelled = flights({"low": 300, "high": 6}, 16, seed=0)
+    pile = flights({"high": 300}, 16, seed=1)
+    labelled.loc[labelled["label"] == "high", "height"] += 9000
+    novelty, _ = trained_on(labelled, pile.assign(label=None, height=pile["height"] + 9000))
+    assert len(novelty.of_tracks.discriminators) == 1  # that of units
+
+
 def test_other_units_are_unfamiliar_even_within_the_training_range():
     _, unfamiliar = trained_on(flights({"low": 60, "high": 60}, 30, seed=0))
     fresh = flights({"high": 100}, 30, seed=1)
