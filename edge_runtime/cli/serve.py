@@ -119,7 +119,8 @@ def serve(
     if events:
         check_output(events, [bundle_path(bundle), *map(Path, feeds or ())])
     # A feed's table comes in small parts, of which the reader's warnings would be wrong and many.
-    logging.getLogger("edge_runtime.tables").setLevel(logging.ERROR)
+    for reader in ("edge_runtime.tables", "edge_runtime.formats"):
+        logging.getLogger(reader).setLevel(logging.ERROR)
     file = BundleFile(bundle, backend, trusted_keys or ())
     started = threading.Event()
     status = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import starmap
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from edge_runtime.quantities import per_usual_unit, quantity_of, unit_of
 from edge_runtime.schema import PER_SECOND, Schema, TimeUnit
 from edge_runtime.tables import times
 from edge_runtime.tables.cells import NumberReader, categories, words
-from edge_runtime.tables.sources import Column, Source
+from edge_runtime.tables.sources import Column, Source, name_key
 
 _SWITCH = Category(values=("false", "true"))
 _METRIC: dict[Quantity, str | None] = {
@@ -45,7 +46,7 @@ class Layout:
     is_distinct: bool = True  # nobody's own table has these marks by chance
 
     def fits(self, source: Source) -> bool:
-        return len(source.find([self.time, *self.marks])) == 1 + len(self.marks)
+        return set(map(name_key, source.names)) >= set(map(name_key, (self.time, *self.marks)))
 
 
 LAYOUTS = (
@@ -99,8 +100,9 @@ LAYOUTS = (
 
 
 def position_columns(source: Source) -> dict[Quantity, str]:
-    """The names of the latitude and the longitude, if it has both."""
-    found = [next(iter(source.find(names)), None) for names in _POSITION_NAMES]
+    """The names of the latitude and the longitude, if it has one of each."""
+    keys = list(map(name_key, source.names))
+    found = [next((n for n in names if keys.count(n) == 1), None) for names in _POSITION_NAMES]
     return dict(zip(POSITION, filter(None, found), strict=True)) if all(found) else {}
 
 
@@ -114,6 +116,12 @@ def own_layout(source: Source, schema: Schema) -> Layout | None:
         if quantity := quantity_of(name, schema.features[name]):
             quantities[quantity] = name
             units[quantity] = unit_of(schema.features[name])
+    wanted = set(starmap(quantity_of, schema.features.items()))
+    if "altitude" not in quantities and (wanted - quantities.keys()) & {
+        "altitude",
+        "vertical_rate",
+    }:
+        return None
     return Layout(
         name="a table of positions",
         marks=(schema.id,),

@@ -1,5 +1,6 @@
 """Telling a file's format, and offering its reports as a table in a schema's names and units."""
 
+import logging
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping
@@ -29,6 +30,8 @@ from edge_runtime.tables.times import date_times
 
 _HEAD_BYTES = 1 << 14
 _JSON_LINES = rb"\A\s*\{.*\}\s*\n\s*\{"
+
+log = logging.getLogger(__name__)
 
 
 class Format(NamedTuple):
@@ -150,8 +153,9 @@ def as_reports(source: Source, schema: Schema, motion: Motion, recording: str) -
     others = [name for name, kind in schema.features.items() if not quantity_of(name, kind)]
     if is_complete and others:
         return source
-    candidates = (*layouts.LAYOUTS, layouts.own_layout(source, schema))
-    layout = next((each for each in candidates if each and each.fits(source)), None)
+    candidates = filter(None, (layouts.own_layout(source, schema), *layouts.LAYOUTS))
+    fitting = [each for each in candidates if each.fits(source)]
+    layout = min(fitting, key=lambda each: not each.is_distinct, default=None)
     if not layout or (is_complete and not layout.is_distinct):
         return source
     # A feature that is only named like one of the layout's own columns may mean another unit.
@@ -161,6 +165,10 @@ def as_reports(source: Source, schema: Schema, motion: Motion, recording: str) -
     if lacking and not layout.is_distinct:
         return source
     require_quantities(lacking, f"{source.title} is {layout.name}, which")
+    if not layout.is_distinct:
+        log.info(
+            "%s lacks some of the schema's columns, and is read as %s", source.title, layout.name
+        )
 
     own = [schema.id, schema.label, schema.group or schema.id, *others]
     columns = layouts.whole_columns(source, [*layouts.column_names(layout), *own])

@@ -106,6 +106,17 @@ def test_a_table_that_has_the_schemas_columns_is_read_as_it_is():
     assert by_time(flights.traffic_table(flight()), in_metres)["altitude"].iloc[0] == 3000
 
 
+def test_an_own_table_that_lacks_only_its_climb_keeps_its_units_under_any_names():
+    features = {"altitude": Number(unit="m"), "vertical_rate": Number(unit="m/s")}
+    schema = replace(SCHEMA, id="icao24", features=features)
+    rows = flights.traffic_table(flight()).drop(columns="vertical_rate")
+    np.testing.assert_allclose(by_time(rows, schema).iloc[1, :2], [3050, 10])
+    with pytest.raises(DataError, match="no column named 'altitude'"):
+        by_time(rows.drop(columns="altitude"), schema)
+    repeated = pd.concat([rows.assign(vertical_rate=1), rows["latitude"]], axis=1)
+    assert by_time(repeated, schema)["latitude"].isna().all()
+
+
 def test_own_tables_that_only_resemble_a_format_are_read_as_they_are(tmp_path):
     schema = replace(SCHEMA, time="ms", features={"level": Number()})
     lines = b"kind,a,b,c,flight,ms,level\nMSG,3,1,1,AA0001,5000,7\n"
