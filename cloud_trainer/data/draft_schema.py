@@ -22,9 +22,9 @@ from edge_runtime.formats.opening import format_in
 from edge_runtime.schema import DEFAULT_SCHEMA, GAP_PERIODS, PER_SECOND, Schema, TimeUnit
 from edge_runtime.tables.cells import SWITCHES
 from edge_runtime.tables.paths import TableFile, find_files
-from edge_runtime.tables.reading import LATEST_SECOND, open_file, read_tracks
+from edge_runtime.tables.reading import open_file, read_tracks
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tables.times import CLOCK_ONLY, DAY_ORDERS, epoch_unit
+from edge_runtime.tables.times import CLOCK_ONLY, DAY_ORDERS, LATEST_SECOND, epoch_unit
 
 MAX_CATEGORIES = 20
 REPORT_PERIOD = 10.0

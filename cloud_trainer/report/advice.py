@@ -32,8 +32,7 @@ class Stretch:
     rows: Ints  # among the validated windows
     label: int
     other: int  # the likeliest of the other labels
-    belief: float  # the mean probability of its own label
-    other_belief: float
+    other_belief: float  # its mean probability
     wrong: float  # the share of its answers
     cost: float  # to the balanced accuracy
 
@@ -69,7 +68,6 @@ def misread_stretches(answers: Validated, origins: Origins) -> Misread:
             rows=rows,
             label=own[at],
             other=others[at].argmax(),
-            belief=beliefs[at, own[at]],
             other_belief=others[at].max(),
             wrong=mistakes[at] / sizes[at],
             cost=costs[at],

@@ -10,11 +10,10 @@ import pyarrow as pa
 from edge_runtime.errors import DataError
 from edge_runtime.formats.reports import POSITION, Reports
 from edge_runtime.quantities import FOOT
+from edge_runtime.tables.times import DAY
 
 IGC_SIGNATURE = rb"(?s)\A\s*A\w{3}.*[\r\n]H[FOP]DTE"
 GPX_SIGNATURE = rb"(?s)\A\s*(<\?xml.*)?<gpx[\s>]"
-
-_DAY = 86_400
 
 
 def read_igc(content: bytes, name: str) -> Reports:
@@ -38,7 +37,7 @@ def read_igc(content: bytes, name: str) -> Reports:
     times = np.array(
         [datetime.combine(day, fix["time"], timezone.utc).timestamp() for fix in fixes]
     )
-    times += _DAY * np.cumsum(np.diff(times, prepend=times[:1]) < -_DAY / 2)  # past midnight
+    times += DAY * np.cumsum(np.diff(times, prepend=times[:1]) < -DAY / 2)  # past midnight
     has_barometer = any(fix["pressure_alt"] for fix in fixes)
 
     def row(time: float, fix: dict[str, Any]) -> tuple[float | None, ...]:

@@ -26,7 +26,7 @@ from edge_runtime.tables.sources import (
     name_key,
     open_bytes,
 )
-from edge_runtime.tables.times import date_times
+from edge_runtime.tables.times import LATEST_SECOND, date_times
 
 _HEAD_BYTES = 1 << 14
 _JSON_LINES = rb"\A\s*\{.*\}\s*\n\s*\{"
@@ -89,7 +89,8 @@ class ReportSource(FrameSource):
     def __init__(
         self, title: str, reports: Reports, schema: Schema, own: Mapping[str, Column]
     ) -> None:
-        microseconds = pa.array(np.rint(reports.times * 1e6), mask=~(abs(reports.times) < 1e11))
+        is_known = abs(reports.times) < LATEST_SECOND
+        microseconds = pa.array(np.rint(reports.times * 1e6), mask=~is_known)
         moments = microseconds.cast(pa.int64(), safe=False).cast(pa.timestamp("us", "UTC"))
         columns: dict[str, pa.Array] = {name: reports[name] for name in POSITION}
         columns[schema.group or schema.id] = reports.aircraft or reports.ids

@@ -30,8 +30,6 @@ from edge_runtime.tables.paths import JSON, PARQUET, TableFile, find_files, form
 from edge_runtime.tables.sources import Column, Source, name_key
 from edge_runtime.tables.table import TrackTable
 
-LATEST_SECOND = 1e11  # the year 5138: later epoch times are in a finer unit
-
 # A spreadsheet makes 4.00E+14 of both 400e12 and 040e13. No hexadecimal id has a plus sign.
 _REWRITTEN_ID = re.compile(
     r"\d([.,]\d+)?E\+\d+|\d[.,]\d\d[Ee][-+]\d+|#(NAME\?|[A-Z/0]+!|##+)|Err:\d{3}"
@@ -339,7 +337,7 @@ def in_seconds(column: Column, numbers: Floats, schema: Schema) -> Floats:
     seconds = np.where(np.isfinite(numbers), numbers / PER_SECOND[schema.time_unit], np.nan)
     if schema.time_unit == "d":  # their decimals are inexact, and Julian days lie past the limit
         return seconds.round(3)
-    too_late = seconds > LATEST_SECOND
+    too_late = seconds > times.LATEST_SECOND
     if too_late.mean() > 0.5:
         problem = f"is too large for the schema's time_unit, {schema.time_unit!r}"
         column.refuse(too_late, f"{problem}. Use that unit, date-times, or a `time_format`")

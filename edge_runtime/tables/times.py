@@ -19,6 +19,7 @@ from edge_runtime.tables.cells import distinct_cells, present
 from edge_runtime.tables.sources import Column
 
 DAY = 86_400
+LATEST_SECOND = 1e11  # the year 5138: later epoch times are in a finer unit
 FIRST_EPOCH_TIME = 1e8  # seconds, in 1973; a smaller number counts from some other start
 CLOCK_ONLY = r"^\d\d?:\d\d"
 DAY_ORDERS = {  # each with what shows it
@@ -85,7 +86,7 @@ def epoch_unit(number: float) -> TimeUnit | None:
 
 def date_times(seconds: Floats) -> Array:
     """ISO 8601 in UTC, with no more decimals than each needs. None where there is no time."""
-    known = np.abs(seconds) < 1e11
+    known = np.abs(seconds) < LATEST_SECOND
     moments = np.rint(np.where(known, seconds, 0) * 1e6).astype("datetime64[us]")
     texts = pa.array(np.datetime_as_string(moments, timezone="UTC").ravel(), mask=~known.ravel())
     short = pc.replace_substring_regex(texts, r"(\.000)?000Z$", "Z")
