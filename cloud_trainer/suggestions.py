@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,6 @@ from edge_runtime.tracking.batches import time_order
 REASON = "reason"
 MIN_STRETCH = 4  # windows' lengths
 MOST_UNLIKE = 0.75  # of the suggestions
-DOUBT_POWER = 4  # so that only a near tie is worth much
 NEAR_DOUBTFUL = 0.05  # two stretches are alike if only this share of all pairs is closer
 NEAR_UNLIKE = 0.3  # wider, since one label for each unknown kind is a start
 SAME_GROUP = 0.5  # is left of a stretch's worth, once another of its group is chosen
@@ -123,7 +122,8 @@ class _Stretches:
         self._unfamiliar = means(is_unfamiliar[rows])[:, 0]
         seconds = table.times[self.last_rows] - table.times[self.first_rows]
         window_seconds = manifest.schema.window * manifest.schema.timing()[0]
-        self._fullness = 1 - 1 / (2 + seconds / window_seconds)  # a glimpse says less
+        self._yield = np.sqrt(1 + seconds / window_seconds)  # as a group weighs in training
+        self._label_groups = _groups_of_labels(manifest)
 
         features = Features(manifest.schema.features.values())
         values = features.mark_missing(table.values[rows])
@@ -142,25 +142,36 @@ class _Stretches:
         share = min(is_unlike.mean(), MOST_UNLIKE)
         unlike_count = max(math.ceil(share * count), count - len(doubtful))
 
-        for at in self._varied(unlike, self._company(unlike), NEAR_UNLIKE, unlike_count):
+        company = self._company(unlike)
+        for at in self._varied(unlike, lambda: company, NEAR_UNLIKE, unlike_count):
             yield at, f"unlike the labelled tracks: {self._unfamiliar[at]:.0%} is unfamiliar"
-        ranked = -np.sort(-self._probabilities[doubtful])
-        doubt = (1 - ranked[:, 0] + ranked[:, 1]) ** DOUBT_POWER
-        for at in self._varied(doubtful, doubt, NEAR_DOUBTFUL, count - unlike_count):
+        probabilities = self._probabilities[doubtful]
+        ranked = -np.sort(-probabilities)
+        doubt = 1 - ranked[:, 0] + ranked[:, 1]
+        groups = self._label_groups.copy()
+
+        def worth() -> Floats:
+            rarity: Floats = probabilities @ np.square(groups.min() / groups)
+            return doubt * rarity
+
+        for at in self._varied(doubtful, worth, NEAR_DOUBTFUL, count - unlike_count):
             own = self._probabilities[at]
+            groups += own
             first, second = (f"{self._labels[i]} ({own[i]:.0%})" for i in np.argsort(-own)[:2])
             yield at, f"in doubt between {first} and {second}"
 
-    def _varied(self, among: Ints, worth: Floats, near: float, count: int) -> Iterator[int]:
+    def _varied(
+        self, among: Ints, worth: Callable[[], Floats], near: float, count: int
+    ) -> Iterator[int]:
         """The worthiest, one at a time. Each makes those that are like it worth less."""
-        worth = worth * self._fullness[among]
+        news = self._yield[among]
         reach = self._reach(among, near)
         is_open = np.ones(len(among), bool)
         for _ in range(min(count, len(among))):
-            best = np.where(is_open, worth, -1).argmax()
+            best = np.where(is_open, worth() * news, -1).argmax()
             is_open[best] = False
-            worth *= 1 - self._likeness(among, among[[best]], reach)[:, 0]
-            worth[self._groups[among] == self._groups[among[best]]] *= SAME_GROUP
+            news *= 1 - self._likeness(among, among[[best]], reach)[:, 0]
+            news[self._groups[among] == self._groups[among[best]]] *= SAME_GROUP
             yield int(among[best])
 
     def _company(self, among: Ints) -> Floats:
@@ -201,6 +212,12 @@ def _usual_seconds(manifest: Manifest) -> float:
     changes = (manifest.quality.get("memory") or {}).get("true_changes")
     steps = max(100 / changes, MIN_STRETCH * manifest.schema.window) if changes else math.inf
     return float(steps * manifest.schema.timing()[0])
+
+
+def _groups_of_labels(manifest: Manifest) -> Floats:
+    """How many had each label in training. All count as one where the bundle does not say."""
+    scores = manifest.quality.get("recognizer", {}).get("scores", {}).get("labels", {})
+    return np.array([scores.get(name, {}).get("groups", 1) for name in manifest.labels], float)
 
 
 def _some(among: Ints, limit: int) -> Ints:
