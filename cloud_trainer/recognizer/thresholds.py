@@ -7,6 +7,9 @@ from torch import Tensor, nn
 from cloud_trainer.boosting import boosted_trees
 from cloud_trainer.data.features import safe_std
 
+MIN_WIDTH = 1e-3  # of a summary's spread; on a steeper slope, rounding would change answers
+PLACING_ROWS = 6000
+
 
 class Thresholds(nn.Module):
     """[summaries, batch] to [count, batch]. Each unit compares one summary with a learnt value."""
@@ -31,7 +34,9 @@ class Thresholds(nn.Module):
         high = ordered.gather(1, (rank + reach).clamp(0, len(summaries) - 1))
         self.chosen.copy_(chosen)
         self.start.copy_(values[:, None])
-        self.width.copy_(((high - low) / 2).where(high > low, safe_std(summaries)[chosen, None]))
+        spread = safe_std(summaries)[chosen, None]
+        narrowest = MIN_WIDTH * (spread + self.start.abs() / 10)
+        self.width.copy_(((high - low) / 2).where(high > low, spread).maximum(narrowest))
 
     def forward(self, summaries: Tensor) -> Tensor:
         beyond = summaries.index_select(0, self.chosen) - (self.start + self.shift * self.width)
@@ -49,7 +54,8 @@ def _spread_over_splits(summaries: Tensor, labels: Tensor, count: int) -> tuple[
         reg_lambda=1,
         class_weight="balanced",
     )
-    booster = trees.fit(summaries.numpy(), labels.numpy()).booster_
+    rows = slice(None, None, len(labels) // PLACING_ROWS + 1)
+    booster = trees.fit(summaries[rows].numpy(), labels[rows].numpy()).booster_
     splits = booster.trees_to_dataframe().dropna(subset="threshold")
     if splits.empty:
         chosen = torch.arange(count) % summaries.shape[1]
