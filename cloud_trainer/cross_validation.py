@@ -8,44 +8,50 @@ from torch import Tensor
 from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.folds import Fold, out_of_fold
 from cloud_trainer.fitting.run import Run
-from cloud_trainer.pseudo_labels.committee import Weights, combine, fit_committee, weigh_members
+from cloud_trainer.pseudo_labels.committee import (
+    Weights,
+    combine,
+    fit_committee,
+    train_member,
+    weigh_members,
+)
 from cloud_trainer.pseudo_labels.members import LogProbs, member_log_probs
-from cloud_trainer.pseudo_labels.sources import Jittered, WindowSource, synthetic_windows
+from cloud_trainer.pseudo_labels.sources import Drawn, Jittered, WindowSource, synthetic_windows
 from cloud_trainer.recognizer.network import Recognizer
-from cloud_trainer.recognizer.train import TrainingSet, train_on_real, train_recognizer
+from cloud_trainer.recognizer.train import TrainingSet, train_recognizer
 from cloud_trainer.settings import RecognizerSettings, Settings
 
 
 @dataclass(frozen=True)
 class CommitteeValidation:
-    source: WindowSource
     log_probs: LogProbs  # each member's, out of fold
     probabilities: Tensor  # the committee's, out of fold, under the other folds' weights
     weights: Weights  # from all the folds
     synthetic: list[TrainingSet]  # each fold's, labelled by its own committee
 
 
-def validate_committee(
-    run: Run, folds: Sequence[Fold], source: WindowSource, settings: Settings
-) -> CommitteeValidation:
+def validate_committee(run: Run, folds: Sequence[Fold], settings: Settings) -> CommitteeValidation:
     """Fit a committee without each fold, and weigh the members by what they say of that fold.
 
-    A generator has seen every fold but the first, so the others get jittered windows in its place.
+    A generator has seen every fold, so they get jittered windows in its place.
     """
-    synthetic = []
-    on_held_out = []
-    on_synthetic = []
-    for fold in folds:
-        fold_run = run.in_fold(fold.number)
-        training = fold.training()
-        unseen = source if fold is folds[0] else Jittered()
-        windows = synthetic_windows(fold_run, unseen, training, settings.recognizer.generated)
-        answers = ask_committee(fold_run, training, [fold.held_out().windows, windows], settings)
-        synthetic.append(windows)
-        on_held_out.append(answers[0])
-        on_synthetic.append(answers[1])
-        del training  # before the next fold copies out its own
+    asked = [ask_without(run, fold, settings) for fold in folds]
+    return weigh_out_of_fold(folds, *zip(*asked, strict=True))
 
+
+def ask_without(run: Run, fold: Fold, settings: Settings) -> tuple[Tensor, list[LogProbs]]:
+    """A fold's synthetic windows, and what its committee says of its held-out ones and of those."""
+    run = run.in_fold(fold.number)
+    training = fold.training()
+    drawn = synthetic_windows(run, Jittered(), training, settings.recognizer.generated)
+    asked = [fold.held_out().windows, drawn.windows]
+    return drawn.windows, ask_committee(run, training, drawn, asked, settings)
+
+
+def weigh_out_of_fold(
+    folds: Sequence[Fold], synthetic: Sequence[Tensor], answers: Sequence[list[LogProbs]]
+) -> CommitteeValidation:
+    on_held_out, on_synthetic = zip(*answers, strict=True)
     examples = folds[0].examples
     log_probs = {
         name: out_of_fold(folds, [part[name] for part in on_held_out]) for name in on_held_out[0]
@@ -58,9 +64,7 @@ def validate_committee(
         probabilities.append(combine(own, weights))
         labelled.append(TrainingSet.synthetic(examples, windows, combine(said, weights)))
     weights = weigh_members(log_probs, examples)
-    return CommitteeValidation(
-        source, log_probs, out_of_fold(folds, probabilities), weights, labelled
-    )
+    return CommitteeValidation(log_probs, out_of_fold(folds, probabilities), weights, labelled)
 
 
 def train_in_fold(
@@ -79,21 +83,21 @@ def train_in_folds(
 
 
 def train_on_all(
-    run: Run, examples: Examples, committee: CommitteeValidation, settings: Settings
+    run: Run, examples: Examples, source: WindowSource, weights: Weights, settings: Settings
 ) -> Recognizer:
     """The recognizer that ships."""
-    windows = synthetic_windows(run, committee.source, examples, settings.recognizer.generated)
-    (log_probs,) = ask_committee(run, examples, [windows], settings)
-    targets = combine(log_probs, committee.weights)
-    data = TrainingSet.synthetic(examples, windows, targets).with_real(examples)
+    drawn = synthetic_windows(run, source, examples, settings.recognizer.generated)
+    (log_probs,) = ask_committee(run, examples, drawn, [drawn.windows], settings)
+    targets = combine(log_probs, weights)
+    data = TrainingSet.synthetic(examples, drawn.windows, targets).with_real(examples)
     return train_recognizer(run, data, settings.recognizer, settings.recognizer.steps)
 
 
 def ask_committee(
-    run: Run, training: Examples, asked: list[Tensor], settings: Settings
+    run: Run, training: Examples, drawn: Drawn, asked: list[Tensor], settings: Settings
 ) -> list[LogProbs]:
     """What a committee fitted on `training` says of each set of windows. Only that is kept."""
-    recognizer = train_on_real(run, training, settings.recognizer)
+    recognizer = train_member(run, training, drawn, settings.recognizer)
 
     def fit_and_ask() -> list[LogProbs]:
         committee = fit_committee(training, recognizer, settings.committee, run.seed)

@@ -71,7 +71,7 @@ def _losses(examples: Examples, folds: Sequence[Fold], seed: int) -> Tensor:
     answers = []
     for fold in folds:
         trees = boosted_trees(seed, n_estimators=TRIAL_TREES, num_leaves=8, colsample_bytree=0.5)
-        member = OnSummaries(trees, TRIAL_WINDOWS, without="profile").fit(fold.training())
+        member = OnSummaries(trees, TRIAL_WINDOWS).fit(fold.training())
         answers.append(member.predict_proba(fold.held_out().windows))
     right = out_of_fold(folds, answers).gather(1, examples.labels[:, None])[:, 0]
     return -(right + MIN_PROBABILITY).log()

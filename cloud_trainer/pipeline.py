@@ -23,6 +23,7 @@ from cloud_trainer.directions import with_proven_directions
 from cloud_trainer.export.bundling import make_bundle, typical_values
 from cloud_trainer.fitting.run import Run, digest
 from cloud_trainer.fitting.run_folder import open_run, run_folder, save_fingerprints
+from cloud_trainer.generator.student import Continuation
 from cloud_trainer.generator.train import TrainedGenerator, train_generator
 from cloud_trainer.look_ahead.network import ShippedLookAhead
 from cloud_trainer.look_ahead.train import TrainedLookAhead, train_look_ahead
@@ -36,7 +37,14 @@ from cloud_trainer.report.page import write_report
 from cloud_trainer.report.quality import Quality, measure_quality
 from cloud_trainer.settings import Preset, Settings, load_settings
 from edge_runtime.bundle import Bundle, write_bundle
-from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, MEMORY, RECOGNIZER, Manifest
+from edge_runtime.bundle.manifest import (
+    CONTINUATION,
+    GENERATOR,
+    LOOK_AHEAD,
+    MEMORY,
+    RECOGNIZER,
+    Manifest,
+)
 from edge_runtime.bundle.signing import load_private_key
 from edge_runtime.errors import DataError, OutputError, TrainingError
 from edge_runtime.files import check_output
@@ -49,6 +57,7 @@ COPIES = (
     "its windows lay too near the training windows, even from earlier teachers, "
     "and would have given them away"
 )
+ONE_STEP = "a window of one step shows nothing of how a track goes on"
 ONE_WINDOW = "most training tracks are too short to have a past beyond their first window"
 TOO_SHORT = (
     "too few training tracks have a number or an angle, "
@@ -106,7 +115,6 @@ def distill(
     training = read_training(_or_simulated(data, seed), schema, settings.max_windows, labels)
     examples = training.examples
     folds = make_folds(examples, settings.folds, seed)
-    first = folds[0]
     data_digest = digest(examples, training.sequences, training.unlabelled)
     inputs = {"data": data_digest, "schema": examples.schema, "settings": settings}
 
@@ -115,7 +123,7 @@ def distill(
         trained = None
         if generator:
             _say(shared_run, "training the teachers and the student")
-            trained = train_generator(shared_run, first.training(), first.held_out(), settings)
+            trained = train_generator(shared_run, examples, settings)
         if not shared_run.ranks.is_main:
             return _from_main_rank(shared_run, None)
         run = shared_run.single_process()
@@ -124,9 +132,9 @@ def distill(
         folds = with_proven_directions(folds, seed)
         examples = folds[0].examples
         source = Generated(trained.generator.sample) if trained else Jittered()
-        committee = validate_committee(run, folds, source, settings)
+        committee = validate_committee(run, folds, settings)
         by_fold = train_in_folds(run, folds, committee, settings.recognizer)
-        recognizer = train_on_all(run, examples, committee, settings)
+        recognizer = train_on_all(run, examples, source, committee.weights, settings)
         calibration = calibrate(out_of_fold_logits(folds, by_fold), folds, settings.coverage)
 
         _say(run, "learning what is unfamiliar")
@@ -166,7 +174,7 @@ def distill(
             report = run_folder(out) / "report.html"
             write_bundle(bundle, out, private_key=key)
             save_fingerprints(run_folder(out), training.fingerprints)
-            write_report(report, run, bundle, quality, trained, first, answers, origins)
+            write_report(report, run, bundle, quality, trained, answers, origins)
             log.info("wrote %s, and its report %s", out, report)
         return _from_main_rank(shared_run, bundle)
 
@@ -223,8 +231,12 @@ def _models_to_ship(
     omitted = {}
     if trained and not trained.memorisation.copies:
         models[GENERATOR] = trained.generator
+        if trained.generator.codec.overlap:
+            models[CONTINUATION] = Continuation(trained.generator)
+        else:
+            omitted[CONTINUATION] = ONE_STEP
     else:
-        omitted[GENERATOR] = COPIES if trained else NOT_ASKED_FOR
+        omitted[GENERATOR] = omitted[CONTINUATION] = COPIES if trained else NOT_ASKED_FOR
     if memory and novelty.of_tracks:
         models[MEMORY] = ShippedMemory(memory.evidence, novelty.of_tracks)
     else:

@@ -14,6 +14,7 @@ from edge_runtime.backends.base import Arrays, BackendChoice, Provider, rows_in
 from edge_runtime.backends.registry import load_models
 from edge_runtime.bundle import Bundle
 from edge_runtime.bundle.manifest import (
+    CONTINUATION,
     GENERATOR,
     LOOK_AHEAD,
     MEMORY,
@@ -27,12 +28,14 @@ from edge_runtime.limits import Limits
 from edge_runtime.reasons import Reasons
 
 MAX_REASONS = 3
+MAX_GENERATED_STEPS = 100_000
+_WHY_NONE = {CONTINUATION: "train it again with this version, to generate past one window"}
 _TRANSITIONS_AT_ONCE = 2**22  # values, of which a row has the square of the labels
 
 
 @dataclass(frozen=True)
 class Generated:
-    """Consecutive generated windows, the first of which has the index `start`."""
+    """Consecutive generated windows or tracks, the first of which has the index `start`."""
 
     start: int
     labels: Ints
@@ -131,6 +134,7 @@ class Model(AbstractContextManager["Model"]):
         seed: int = 0,
         chunk: int = 1024,
         start: int = 0,
+        steps: int | None = None,
     ) -> Iterator[Generated]:
         """Generate windows. Each depends only on the seed, its index and its label.
 
@@ -140,10 +144,12 @@ class Model(AbstractContextManager["Model"]):
             seed: 0 or more.
             chunk: How many to yield at a time.
             start: Leave out those before this index.
+            steps: Their length, in place of the schema's `window`. A longer one goes on from the
+                same window, as a whole track.
 
         Raises:
             DataError: The bundle has no such intention, or a number is out of range.
-            BundleError: The bundle has no generator.
+            BundleError: The bundle has no generator, or cannot go on past a window.
         """
         noise_shape = self._spec(GENERATOR).inputs["noise"].shape
         names = self.manifest.labels
@@ -151,13 +157,26 @@ class Model(AbstractContextManager["Model"]):
             raise DataError(f"the bundle has no intention {intention!r}; it has {', '.join(names)}")
         if min(count, seed, start) < 0 or chunk < 1:
             raise DataError("the count and the seed cannot be negative, and a chunk needs a window")
+        window = self.manifest.schema.window
+        length = window if steps is None else steps
+        if not 1 <= length <= max(MAX_GENERATED_STEPS, window):
+            raise DataError(
+                f"a generated track has 1 to {MAX_GENERATED_STEPS:,} steps, not {steps}"
+            )
+        overlap = self._spec(CONTINUATION).inputs["start"].shape[0] if length > window else 0
         turns = np.flatnonzero([intention in (None, name) for name in names]).astype(np.int32)
 
         def generated(first: int) -> Generated:
             labels = turns[np.arange(first, min(first + chunk, count)) % len(turns)]
             noise = window_noise(seed, first, len(labels), noise_shape)
-            outputs = self.run(GENERATOR, {"noise": noise, "label": labels})
-            return Generated(first, labels, outputs["windows"])
+            latest = self.run(GENERATOR, {"noise": noise, "label": labels})["windows"]
+            parts = [latest]
+            for done in range(window, length, window - overlap):
+                noise = window_noise((seed, done), first, len(labels), noise_shape)
+                inputs = {"start": latest[:, -overlap:].copy(), "noise": noise, "label": labels}
+                parts.append(self.run(CONTINUATION, inputs)["steps"])
+                latest = np.concatenate([inputs["start"], parts[-1]], axis=1)
+            return Generated(first, labels, np.concatenate(parts, axis=1)[:, :length])
 
         return map(generated, range(start, count, chunk))
 
@@ -165,7 +184,7 @@ class Model(AbstractContextManager["Model"]):
         """Run one of the bundle's models as it is. Raises `DataError` unless the inputs fit it."""
         _check_inputs(name, self._spec(name), inputs)
         labels = len(self.manifest.labels)
-        if name == GENERATOR and not np.isin(inputs["label"], range(labels)).all():
+        if "label" in inputs and not np.isin(inputs["label"], range(labels)).all():
             raise DataError(f"`label` runs from 0 to {labels - 1}")
         return self._run_valid(name, inputs)
 
@@ -186,7 +205,7 @@ class Model(AbstractContextManager["Model"]):
 
     def _spec(self, name: str) -> ModelSpec:
         if name not in self.manifest.models:
-            why = self.manifest.omitted.get(name)
+            why = self.manifest.omitted.get(name) or _WHY_NONE.get(name)
             raise BundleError(f"the bundle has no {name} model" + (f": {why}" if why else ""))
         return self.manifest.models[name]
 
@@ -231,7 +250,9 @@ def _check_inputs(model: str, spec: ModelSpec, inputs: Arrays) -> None:
             raise DataError(f"`{name}` must be {tensor.dtype} {list(shape)}, not {given}")
 
 
-def window_noise(seed: int, start: int, count: int, shape: tuple[int, ...]) -> Floats:
+def window_noise(
+    seed: int | tuple[int, int], start: int, count: int, shape: tuple[int, ...]
+) -> Floats:
     """Standard normal noise for the windows from `start` on, whatever the batching.
 
     Box-Muller, unlike NumPy's sampler, spends fixed bits on a window, so it can skip to any.

@@ -27,6 +27,8 @@ from edge_runtime.tracking.batches import abreast_order, window_batches
 from edge_runtime.tracking.tracker import Tracker, Windowed
 
 GENERATED_ROWS = 1 << 16  # in one part of a generated table
+MIN_GENERATED_TRACKS = 512  # but long tracks grow side by side, to fill the model's batches
+MAX_GENERATED_ROWS = 1 << 20
 
 log = logging.getLogger(__name__)
 
@@ -97,16 +99,24 @@ def recognize_table(
 
 
 def generate_tracks(
-    model: Model, count: int, *, intention: str | None = None, seed: int = 0
+    model: Model,
+    count: int,
+    *,
+    intention: str | None = None,
+    seed: int = 0,
+    steps: int | None = None,
 ) -> Iterator[pa.Table]:
     """Generated windows as the parts of a table in the bundle's schema, each a track of its own."""
     schema = model.manifest.schema
-    times = _time_cells(schema)
+    steps = steps or schema.window
+    chunk = min(max(GENERATED_ROWS // steps, MIN_GENERATED_TRACKS), MAX_GENERATED_ROWS // steps + 1)
+    parts = model.generate(count, intention=intention, seed=seed, chunk=chunk, steps=steps)
+    times = _time_cells(schema, steps)
 
     def as_table(generated: Generated) -> pa.Table:
         numbers = range(generated.start, generated.start + len(generated.labels))
         ids = pa.array([f"G{seed}-{number:06d}" for number in numbers])
-        window = np.arange(len(ids)).repeat(schema.window)
+        window = np.arange(len(ids)).repeat(steps)
         columns = {schema.id: ids.take(window)}
         columns |= {name: np.tile(cells, len(ids)) for name, cells in times.items()}
         for index, (name, feature) in enumerate(schema.features.items()):
@@ -117,13 +127,12 @@ def generate_tracks(
         columns.setdefault(schema.group or schema.id, columns[schema.id])
         return pa.table(columns)
 
-    chunk = GENERATED_ROWS // schema.window
-    return map(as_table, model.generate(count, intention=intention, seed=seed, chunk=chunk))
+    return map(as_table, parts)
 
 
-def _time_cells(schema: Schema) -> dict[str, list[Any]]:
-    """The time columns of one window. Every schema reads ISO 8601, whatever its `time_format`."""
-    seconds = np.arange(schema.window) * schema.timing()[0]
+def _time_cells(schema: Schema, steps: int) -> dict[str, list[Any]]:
+    """The time columns of one track. Every schema reads ISO 8601, whatever its `time_format`."""
+    seconds = np.arange(steps) * schema.timing()[0]
     if isinstance(schema.time, str) and not schema.time_format:
         numbers = seconds * PER_SECOND[schema.time_unit]
         return {schema.time: [float(f"{number:.15g}") for number in numbers]}

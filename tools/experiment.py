@@ -2,8 +2,9 @@
 
 usage: python -m tools.experiment FOLDER... [OPTIONS]
 
-These are the stages of `distill` under the same seeds, so the figures are those of its report.
-A stage is reused if its inputs, its settings and the code that it imports are unchanged.
+These are the stages of `distill` under the same seeds, so the figures by jitter are those of
+its report. The other sources get a generator for each fold. A stage is reused if its inputs, its
+settings and the code that it imports are unchanged.
 """
 
 import hashlib
@@ -25,9 +26,9 @@ from joblib.externals.loky import ProcessPoolExecutor
 from torch import Tensor
 
 from cloud_trainer.cli.options import PresetOption, SeedOption, SettingsOption
-from cloud_trainer.cross_validation import out_of_fold_logits, train_in_fold
+from cloud_trainer.cross_validation import out_of_fold_logits, train_in_fold, weigh_out_of_fold
 from cloud_trainer.data.dataset import Directions
-from cloud_trainer.data.folds import Fold, make_folds, out_of_fold
+from cloud_trainer.data.folds import Fold, make_folds
 from cloud_trainer.data.sequences import Sequences
 from cloud_trainer.data.tracks import read_training
 from cloud_trainer.directions import prove_directions
@@ -37,12 +38,18 @@ from cloud_trainer.generator.train import TrainedGenerator, train_generator
 from cloud_trainer.memory.committee import train_memory_network
 from cloud_trainer.memory.train import train_memory
 from cloud_trainer.metrics import balanced_accuracy
-from cloud_trainer.pseudo_labels.committee import RECOGNIZER, combine, weigh_members
+from cloud_trainer.pseudo_labels.committee import RECOGNIZER, train_member
 from cloud_trainer.pseudo_labels.members import Committee, LogProbs, member_log_probs, new_members
-from cloud_trainer.pseudo_labels.sources import Generated, Jittered, WindowSource, synthetic_windows
+from cloud_trainer.pseudo_labels.sources import (
+    Drawn,
+    Generated,
+    Jittered,
+    WindowSource,
+    synthetic_windows,
+)
 from cloud_trainer.recognizer.calibration import calibrate
 from cloud_trainer.recognizer.network import Recognizer
-from cloud_trainer.recognizer.train import TrainingSet, train_on_real
+from cloud_trainer.recognizer.train import TrainingSet
 from cloud_trainer.report.quality import memory_quality
 from cloud_trainer.settings import Settings, load_settings
 from edge_runtime.cli.running import run as run_command
@@ -50,7 +57,6 @@ from edge_runtime.cli.running import run as run_command
 T = TypeVar("T")
 
 ROOT = Path(__file__).parents[1]
-HELD_OUT = "held out"
 WITH_MEMORY = "with memory"
 CHANGES = "its changes in 100"
 
@@ -59,11 +65,6 @@ class Source(str, Enum):
     STUDENT = "student"
     TEACHERS = "teachers"
     JITTER = "jitter"
-
-
-def source_in(fold: Fold, kind: Source) -> Source:
-    """The generator has seen every fold but the first, so the others never get its windows."""
-    return kind if fold.number == 1 else Source.JITTER
 
 
 def files_behind(function: Callable) -> list[Path]:
@@ -110,34 +111,23 @@ class Experiment:
         training = read_training(data, folder / "schema.toml", self.settings.max_windows)
         folds = make_folds(training.examples, self.settings.folds, self.seed)
         proving = pool.submit(self.prove, folds)
-        windows = pool.submit(self.make_windows, folds).result()
+        drawn = list(pool.map(self.make_windows, folds))
         examples = replace(training.examples, directions=proving.result())
         folds = [replace(fold, examples=examples) for fold in folds]
-        answers = list(pool.map(self.ask_members, folds, windows))
-        held_out = [by_set[HELD_OUT] for by_set in answers]
-        members = {
-            name: out_of_fold(folds, [own[name] for own in held_out]) for name in held_out[0]
-        }
 
-        committee = []
-        pending = {}
-        for fold, own, said in zip(folds, windows, answers, strict=True):
-            others = {name: part[~fold.is_held_out] for name, part in members.items()}
-            weights = weigh_members(others, fold.training())
-            committee.append(combine(said[HELD_OUT], weights))
-            for kind in own:
-                synthetic = TrainingSet.synthetic(examples, own[kind], combine(said[kind], weights))
-                pending[fold.number, kind] = pool.submit(self.train, fold, synthetic)
-
-        def recognizers(kind: Source) -> list[Recognizer]:
-            return [pending[fold.number, source_in(fold, kind)].result() for fold in folds]
-
-        memory = pool.submit(self.remember, training.sequences, folds, recognizers(self.sources[0]))
-        stages = members | {"committee": out_of_fold(folds, committee)}
+        stages = {}
+        recognizers = {}
         for kind in self.sources:
-            logits = out_of_fold_logits(folds, recognizers(kind))
+            own = [by_source[kind.value] for by_source in drawn]
+            answers = list(pool.map(self.ask_members, folds, own))
+            committee = weigh_out_of_fold(folds, [part.windows for part in own], answers)
+            recognizers[kind] = list(pool.map(self.train, folds, committee.synthetic))
+            logits = out_of_fold_logits(folds, recognizers[kind])
             validated = calibrate(logits, folds, self.settings.coverage).validated
+            stages = committee.log_probs | stages
+            stages[f"committee by {kind.value}"] = committee.probabilities
             stages[f"recognizer by {kind.value}"] = validated.probabilities
+        memory = pool.submit(self.remember, training.sequences, folds, recognizers[self.sources[0]])
         rates = {
             name: 100 * balanced_accuracy(stage.argmax(1), examples.labels)
             for name, stage in stages.items()
@@ -150,17 +140,15 @@ class Experiment:
 
         return Directions(**self._reused("directions", as_plain, DIRECTIONS_CODE, folds))
 
-    def make_windows(self, folds: Sequence[Fold]) -> list[dict[str, Tensor]]:
-        """Each fold's synthetic windows, by source."""
-        first = folds[0]
+    def make_windows(self, fold: Fold) -> dict[str, Drawn]:
+        """The fold's synthetic windows, by source. Its generator has not seen its groups."""
         own = Settings(teachers=self.settings.teachers, student=self.settings.student)
-        generator_inputs = (GENERATOR_CODE, own.teachers, own.student, first)
+        generator_inputs = (GENERATOR_CODE, own.teachers, own.student, fold)
         count = self.settings.recognizer.generated
 
         @cache
         def generator() -> TrainedGenerator:
-            run = self._run("generator", *generator_inputs)
-            return train_generator(run, first.training(), first.held_out(), own)
+            return train_generator(self._run("generator", *generator_inputs), fold.training(), own)
 
         def source_of(kind: Source) -> WindowSource:
             if kind == Source.JITTER:
@@ -169,43 +157,38 @@ class Experiment:
                 return Generated(generator().generator.sample)
             return Generated(generator().sample_teachers)
 
-        def windows(fold: Fold, kind: Source) -> Tensor:
-            def draw() -> Tensor:
+        def windows(kind: Source) -> Drawn:
+            def draw() -> list[Tensor]:
                 run = Run(self.seed).in_fold(fold.number)
-                return synthetic_windows(run, source_of(kind), fold.training(), count)
+                return list(synthetic_windows(run, source_of(kind), fold.training(), count))
 
             behind = None if kind == Source.JITTER else generator_inputs
-            return self._reused("windows", draw, SOURCES_CODE, kind, behind, fold, count)
+            return Drawn(*self._reused("windows", draw, SOURCES_CODE, kind, behind, fold, count))
 
-        def by_source(fold: Fold) -> dict[str, Tensor]:
-            kinds = sorted({source_in(fold, kind) for kind in self.sources})
-            return {kind.value: windows(fold, kind) for kind in kinds}
+        return {kind.value: windows(kind) for kind in self.sources}
 
-        return list(map(by_source, folds))
-
-    def ask_members(self, fold: Fold, synthetic: dict[str, Tensor]) -> dict[str, LogProbs]:
-        """What the fold's committee says of its held-out windows, and of each source's."""
-        asked = synthetic | {HELD_OUT: fold.held_out().windows}
+    def ask_members(self, fold: Fold, drawn: Drawn) -> list[LogProbs]:
+        """What the fold's committee says of its held-out windows, and of the synthetic ones."""
+        asked = [fold.held_out().windows, drawn.windows]
         committee = self.settings.committee
         recognizer = self.settings.recognizer
 
-        def ask(members: Committee) -> dict[str, LogProbs]:
-            return {name: member_log_probs(members, windows) for name, windows in asked.items()}
+        def ask(members: Committee) -> list[LogProbs]:
+            return [member_log_probs(members, windows) for windows in asked]
 
-        def ask_others() -> dict[str, LogProbs]:
+        def ask_others() -> list[LogProbs]:
             members = new_members(committee, self.seed)
             fitted = {name: member.fit(fold.training()) for name, member in members.items()}
             return ask({name: member.predict_proba for name, member in fitted.items()})
 
-        def ask_recognizer() -> dict[str, LogProbs]:
-            trained = train_on_real(
-                Run(self.seed).in_fold(fold.number), fold.training(), recognizer
-            )
+        def ask_recognizer() -> list[LogProbs]:
+            run = Run(self.seed).in_fold(fold.number)
+            trained = train_member(run, fold.training(), drawn, recognizer)
             return ask({RECOGNIZER: trained.predict_proba})
 
         others = self._reused("members", ask_others, MEMBERS_CODE, committee, fold, asked)
-        own = self._reused("real", ask_recognizer, RECOGNIZER_CODE, recognizer, fold, asked)
-        return {name: others[name] | own[name] for name in asked}
+        own = self._reused("member", ask_recognizer, RECOGNIZER_CODE, recognizer, fold, drawn)
+        return [first | second for first, second in zip(others, own, strict=True)]
 
     def train(self, fold: Fold, synthetic: TrainingSet) -> Recognizer:
         settings = self.settings.recognizer
@@ -256,7 +239,7 @@ def main(
     source: Annotated[
         list[Source] | None,
         typer.Option(
-            help="Repeat for several; the first gets memory. Default: student and jitter."
+            help="Repeat for several; the first gets memory. Default: jitter and student."
         ),
     ] = None,
     preset: PresetOption = "quick",
@@ -266,7 +249,7 @@ def main(
     jobs: Annotated[int | None, typer.Option(min=1, help="Default: one for each core.")] = None,
 ) -> None:
     """Print each stage's balanced accuracy, out of fold, for each folder of data."""
-    sources = source or [Source.STUDENT, Source.JITTER]
+    sources = source or [Source.JITTER, Source.STUDENT]
     experiment = Experiment(load_settings(preset, settings), seed, sources, cache_folder)
     typer.echo(experiment.table(folders, jobs).to_string(float_format="{:.1f}".format))
 

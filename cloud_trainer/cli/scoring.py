@@ -65,20 +65,34 @@ def compare(
     preset: PresetOption = "standard",
     settings: SettingsOption = None,
     seed: SeedOption = 0,
+    picture: Annotated[
+        Path | None, typer.Option(help="Draw the generators' t-SNE here: .png, .svg or .pdf.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Rerun the paper's experiments, and the peers, on the same tracks."""
     from cloud_trainer.experiments.compare import compare_on
+    from edge_runtime.files import check_output
+    from edge_runtime.plotting import PICTURE_FORMATS
 
-    rows = compare_on(data, test or None, schema, chosen_settings(preset, settings), seed, labels)
+    if picture:
+        check_output(picture, [*data, *(test or [])], PICTURE_FORMATS)
+    chosen = chosen_settings(preset, settings)
+    rows = compare_on(data, test or None, schema, chosen, seed, labels, picture)
     if as_json:
         _print_json(rows)
         return
     cells = [
         [name, *map(_percent, shares), f"{changes:.2f}"]
-        for name, *shares, changes in map(astuple, rows)
+        for name, *shares, changes, _, _ in map(astuple, rows)
     ]
     _print_table(["", "accuracy", "balanced", "precision", "F1", "changes\nin 100"], cells)
+    fidelities = [
+        [row.name, f"{row.mmd:.4f}", "" if row.auc is None else f"{row.auc:.3f}"]
+        for row in rows
+        if row.mmd is not None
+    ]
+    _print_table(["beside the test windows", "squared MMD", "AUC of trees"], fidelities)
 
 
 def _print_scores(scores: "Evaluation") -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -26,26 +26,32 @@ from cloud_trainer.data.sequences import Sequences
 from cloud_trainer.data.sheets import Sheets
 from cloud_trainer.data.tracks import Source, read_test, read_training, resample
 from cloud_trainer.directions import with_proven_directions
-from cloud_trainer.experiments.baselines import MINIROCKET, baseline_answers
+from cloud_trainer.experiments.baselines import MINIROCKET, Answered, baseline_answers
+from cloud_trainer.experiments.other_generators import Gan, Vae, train_other_generator
+from cloud_trainer.experiments.other_networks import OTHER_NETWORKS
 from cloud_trainer.experiments.trees_with_memory import trees_with_memory
 from cloud_trainer.fitting.run import Run, start_run
+from cloud_trainer.generator.fidelity import MAX_WINDOWS, Fidelity, measure_fidelity
 from cloud_trainer.generator.train import TrainedGenerator, train_generator
 from cloud_trainer.memory.filter import Trail
 from cloud_trainer.memory.train import TrainedMemory, train_memory
 from cloud_trainer.metrics import changes_per_100, score
-from cloud_trainer.pseudo_labels.committee import Weights, combine, fit_committee
+from cloud_trainer.pseudo_labels.committee import Weights, combine, fit_committee, train_member
 from cloud_trainer.pseudo_labels.members import member_log_probs
 from cloud_trainer.pseudo_labels.sources import Generated, Jittered, WindowSource, synthetic_windows
 from cloud_trainer.recognizer.calibration import calibrate
+from cloud_trainer.recognizer.network import Reader
 from cloud_trainer.recognizer.train import TrainingSet, train_on_real, train_recognizer
+from cloud_trainer.report.pictures import POINTS_SHOWN, styled, t_sne
 from cloud_trainer.settings import Settings
+from edge_runtime.files import replacing
 
 OUTER_FOLDS = 5
 DEFAULT = "real and generated (the default)"
 WINDOW_ALONE = "the window alone"
 TREES_WITH_MEMORY = "boosted trees with memory"
 
-Answered = Iterator[tuple[str, Tensor]]  # each row's name, and the label that it gives each window
+Sample = Callable[[Tensor], Tensor]  # from labels to windows
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +63,8 @@ class Row(Struct, frozen=True):
     precision: float  # this and F1 are means over the labels
     f1: float
     changes: float  # of the answer, in 100 along a track
+    mmd: float | None = None  # this and the AUC are of a generator's windows, beside the test's
+    auc: float | None = None
 
 
 def compare_on(
@@ -66,10 +74,12 @@ def compare_on(
     settings: Settings,
     seed: int,
     sheets: Sheets = None,
+    picture: Path | None = None,
 ) -> list[Row]:
     """Without `test`, each of five folds of the data is the test set in turn.
 
-    The label `sheets` are for the data, and not for `test`.
+    The label `sheets` are for the data, and not for `test`. A `picture` gets the t-SNE of the
+    generators' windows and the first test set's.
     """
     training = read_training(data, schema, settings.max_windows, sheets)
     examples = training.examples
@@ -88,15 +98,26 @@ def compare_on(
     inner = [make_folds(part, settings.folds, seed) for part, _, _ in splits]
 
     answers = defaultdict(list)
-    with start_run(seed) as run:
-        for folds, (_, sequences, tested) in zip(inner, splits, strict=True):
-            for name, answered in _experiments(run, folds, sequences, tested, settings):
+    fidelities = defaultdict(list)
+    with start_run(seed) as shared_run:
+        for folds, (real, sequences, tested) in zip(inner, splits, strict=True):
+            trained = train_generator(shared_run, real, settings)
+            run = shared_run.single_process()
+            generators = _generators(run, trained, real, settings)
+            labelled = tested[tested.labels >= 0].subsample(MAX_WINDOWS)
+            for name, sample in generators.items():
+                fidelities[name].append(measure_fidelity(sample(labelled.labels), labelled, real))
+            if picture and folds is inner[0] and shared_run.ranks.is_main:
+                _draw(picture, labelled.subsample(POINTS_SHOWN), generators)
+            rows = _experiments(run, folds, sequences, tested, trained, generators, settings)
+            for name, answered in rows:
                 log.info("done: %s", name)
                 answers[name].append(answered)
     if MINIROCKET not in answers:
-        log.info("MiniRocket is left out; for it, install iderdl[peers]")
+        log.info("aeon's classifiers are left out; for them, install iderdl[peers]")
     tests = [tested for _, _, tested in splits]
-    return [score_row(name, torch.cat(parts), tests) for name, parts in answers.items()]
+    scored = [score_row(name, torch.cat(parts), tests) for name, parts in answers.items()]
+    return [_with_fidelity(row, fidelities[row.name]) for row in scored]
 
 
 def peer_answers(
@@ -104,7 +125,7 @@ def peer_answers(
 ) -> Answered:
     """`sequences` are the tracks of the folds' groups."""
     yield TREES_WITH_MEMORY, trees_with_memory(folds, sequences, test, seed)
-    yield from baseline_answers(folds[0].examples, test.windows, seed)
+    yield from baseline_answers(folds, test.windows, seed)
 
 
 def score_row(name: str, answered: Tensor, tests: Sequence[Sequences]) -> Row:
@@ -121,24 +142,58 @@ def score_row(name: str, answered: Tensor, tests: Sequence[Sequences]) -> Row:
     return Row(name, scores.accuracy, scores.balanced_accuracy, precision, f1, changes)
 
 
+def _generators(
+    run: Run, trained: TrainedGenerator, real: Examples, settings: Settings
+) -> dict[str, Sample]:
+    """By the name of the row whose recognizer learns from that one's windows alone."""
+    codec = trained.generator.codec
+    return {
+        "the student's windows and labels": trained.generator.sample,
+        "a VAE's windows and labels": train_other_generator(
+            run, Vae, codec, real, settings.teachers
+        ),
+        "a GAN's windows and labels": train_other_generator(
+            run, Gan, codec, real, settings.teachers
+        ),
+    }
+
+
+def _draw(path: Path, real: Examples, generators: dict[str, Sample]) -> None:
+    generated = {name.split("'")[0]: sample(real.labels) for name, sample in generators.items()}
+    with styled(), replacing(path) as scratch:
+        t_sne(real, generated).savefig(scratch, format=path.suffix[1:].lower())
+
+
+def _with_fidelity(row: Row, by_test: list[Fidelity]) -> Row:
+    if not by_test:
+        return row
+    aucs = [own.auc for own in by_test if own.auc is not None]
+    return replace(row, mmd=fmean(own.mmd for own in by_test), auc=fmean(aucs) if aucs else None)
+
+
 def _experiments(
-    run: Run, folds: Sequence[Fold], sequences: Sequences, test: Sequences, settings: Settings
+    run: Run,
+    folds: Sequence[Fold],
+    sequences: Sequences,
+    test: Sequences,
+    trained: TrainedGenerator,
+    generators: dict[str, Sample],
+    settings: Settings,
 ) -> Answered:
     """The stages of `distill` under the same seeds, and then what is set beside them."""
-    trained = train_generator(run, folds[0].training(), folds[0].held_out(), settings)
-    run = run.single_process()
     folds = with_proven_directions(folds, run.seed)
     real = folds[0].examples
-    committee = validate_committee(run, folds, Generated(trained.generator.sample), settings)
+    committee = validate_committee(run, folds, settings)
+    source = Generated(trained.generator.sample)
     by_fold = train_in_folds(run, folds, committee, settings.recognizer)
-    recognizer = train_on_all(run, real, committee, settings)
+    recognizer = train_on_all(run, real, source, committee.weights, settings)
     scaling = calibrate(out_of_fold_logits(folds, by_fold), folds, settings.coverage).scaling
     memory = train_memory(run, sequences, folds, by_fold, recognizer, settings)
 
     by_window = scaling.probabilities(recognizer.predict(test.windows)).argmax(1)
     yield DEFAULT, _remembered(memory, test) if memory else by_window
     yield WINDOW_ALONE, by_window
-    yield from _variants(run, real, trained, committee.weights, test.windows, settings)
+    yield from _variants(run, real, trained, generators, committee.weights, test.windows, settings)
     yield from peer_answers(folds, sequences, test, run.seed)
 
 
@@ -152,13 +207,16 @@ def _variants(
     run: Run,
     real: Examples,
     trained: TrainedGenerator,
+    generators: dict[str, Sample],
     weights: Weights,
     test: Tensor,
     settings: Settings,
 ) -> Answered:
     """The recognizer with one thing changed at a time. Each sees the window alone."""
-    real_only = train_on_real(run, real, settings.recognizer)
-    committee = fit_committee(real, real_only, settings.committee, run.seed)
+    sizes = settings.recognizer
+    drawn = synthetic_windows(run, Generated(trained.generator.sample), real, sizes.generated)
+    member = train_member(run, real, drawn, sizes)
+    committee = fit_committee(real, member, settings.committee, run.seed)
 
     def committee_on(windows: Tensor) -> Tensor:
         return combine(member_log_probs(committee, windows), weights)
@@ -166,28 +224,30 @@ def _variants(
     def labelled(windows: Tensor) -> TrainingSet:
         return TrainingSet.synthetic(real, windows, committee_on(windows))
 
-    def with_synthetic(source: WindowSource) -> TrainingSet:
-        windows = synthetic_windows(run, source, real, settings.recognizer.generated)
-        return labelled(windows).with_real(real)
+    def answers(data: TrainingSet, reader: Reader | None = None, **changes: Any) -> Tensor:
+        changed = replace(sizes, **changes)
+        recognizer = train_recognizer(run, data, changed, changed.steps, reader=reader)
+        return recognizer.predict(test).argmax(1)
 
-    def answers(data: TrainingSet, **changes: Any) -> Tensor:
-        changed = replace(settings.recognizer, **changes)
-        return train_recognizer(run, data, changed, changed.steps).predict(test).argmax(1)
+    def from_source(source: WindowSource) -> Tensor:
+        return train_on_all(run, real, source, weights, settings).predict(test).argmax(1)
 
-    yield "real alone", real_only.predict(test).argmax(1)
-    usual = with_synthetic(Generated(trained.generator.sample))
-    drawn_for = torch.arange(len(usual.windows) // 2) % len(real.names)
+    yield "real alone", train_on_real(run, real, sizes).predict(test).argmax(1)
+    drawn_for = torch.arange(len(drawn.labels) // 2) % len(real.names)
     generated = trained.generator.sample(drawn_for)
     yield "generated alone", answers(labelled(generated))
-    own_labels = F.one_hot(drawn_for, len(real.names)).float()
-    evenly = torch.full(drawn_for.shape, 1 / len(drawn_for))
-    as_drawn = TrainingSet(real.schema, real.directions, generated, own_labels, evenly)
+    as_drawn = TrainingSet.as_drawn(real, generated, drawn_for)
     yield "real and generated, the paper's labels", answers(as_drawn.with_real(real))
-    yield "real and jittered real, no generator", answers(with_synthetic(Jittered()))
-    yield "without distillation", answers(with_synthetic(Generated(trained.sample_teachers)))
+    yield "real and jittered real, no generator", from_source(Jittered())
+    yield "without distillation", from_source(Generated(trained.sample_teachers))
+    for name, sample in generators.items():
+        yield name, answers(TrainingSet.as_drawn(real, sample(drawn_for), drawn_for))
 
+    usual = labelled(drawn.windows).with_real(real)
     graph = "temporal-graph"
     yield "without graph attention", answers(usual, architecture=graph, heads=0)
     yield "without Temporal Blocks", answers(usual, architecture=graph, temporal_blocks=0)
     yield "BiGRU with attention", answers(usual, architecture="bigru-attention")
+    for name, reader in OTHER_NETWORKS.items():
+        yield name, answers(usual, reader)
     yield "the committee itself", committee_on(test).argmax(1)

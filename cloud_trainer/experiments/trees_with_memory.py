@@ -11,7 +11,7 @@ from cloud_trainer.boosting import boosted_trees
 from cloud_trainer.data.dataset import Directions, balanced_weights, thin
 from cloud_trainer.data.folds import Fold
 from cloud_trainer.data.sequences import Sequences
-from cloud_trainer.experiments.baselines import changes_and_gaps, summarise
+from cloud_trainer.data.summaries import changes_and_gaps, summarise
 from cloud_trainer.metrics import balanced_accuracy
 from cloud_trainer.pseudo_labels.members import probabilities_of
 from edge_runtime.arrays import Floats

@@ -13,9 +13,7 @@ from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.directions import with_proven_directions
 from cloud_trainer.fitting.run import start_run
-from cloud_trainer.generator.train import train_generator
 from cloud_trainer.metrics import balanced_accuracy
-from cloud_trainer.pseudo_labels.sources import Generated
 from cloud_trainer.recognizer.network import Recognizer
 from cloud_trainer.settings import Settings, with_overrides
 from edge_runtime.errors import TrainingError
@@ -41,10 +39,9 @@ def search(examples: Examples, settings: Settings, trials: int, seed: int) -> Se
     folds = make_folds(examples, settings.folds, seed)
     tried: dict[int, Settings] = {}
     with start_run(seed) as shared_run:
-        trained = train_generator(shared_run, folds[0].training(), folds[0].held_out(), settings)
         run = shared_run.single_process()
         folds = with_proven_directions(folds, seed)
-        committee = validate_committee(run, folds, Generated(trained.generator.sample), settings)
+        committee = validate_committee(run, folds, settings)
 
         def objective(trial: optuna.Trial) -> float:
             changes = _suggest(trial, settings) if trial.number else {}

@@ -10,12 +10,13 @@ from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.features import Columns, robust_scale, safe_std
 from cloud_trainer.export.graphs import to_onnx
 from cloud_trainer.fitting.sampling import sample_within
-from cloud_trainer.generator.student import Generator
+from cloud_trainer.generator.student import Continuation, Generator
 from cloud_trainer.memory.averages import averages_of
 from cloud_trainer.memory.network import ShippedMemory
 from edge_runtime.bundle import Bundle, Reference
 from edge_runtime.bundle.bundle import tensors_of
 from edge_runtime.bundle.manifest import (
+    CONTINUATION,
     GENERATOR,
     LOOK_AHEAD,
     MEMORY,
@@ -48,10 +49,15 @@ def make_bundle(manifest: Manifest, modules: dict[str, nn.Module], examples: Exa
     examples = sample_within(examples)
     absolute = VALUE_TOLERANCE * safe_std(examples.windows)
     values = Tolerance(absolute=tuple(absolute.tolist()), relative=1e-3)
+    if isinstance(generator := modules.get(GENERATOR), Generator):
+        # Another backend may round to the next point of a grid.
+        absolute = absolute + 2 * generator.codec.resolution.steps.cpu()
+    generated = Tolerance(absolute=tuple(absolute.tolist()), relative=1e-3)
     tolerances = {
         RECOGNIZER: {"probabilities": PROBABILITY, "novelty": NOVELTY},
         MEMORY: {"evidence": EVIDENCE, "novelty": NOVELTY},
-        GENERATOR: {"windows": values},
+        GENERATOR: {"windows": generated},
+        CONTINUATION: {"steps": generated},
         LOOK_AHEAD: {"ahead": PROBABILITY, "forecast": values, "transitions": PROBABILITY},
     }
     models = {}
@@ -84,6 +90,9 @@ def _candidates(module: nn.Module, examples: Examples, manifest: Manifest) -> di
         elapsed = torch.where(torch.arange(CANDIDATES) % TRACK_WINDOWS == 0, torch.inf, 1.0)
         averages = averages_of(windows, elapsed, examples.schema, manifest.memory.averaging)
         return {"windows": windows, "averages": averages}
+    if isinstance(module, Continuation):
+        start = _random_walks(examples)[:, : module.generator.codec.overlap].contiguous()
+        return {"start": start} | _candidates(module.generator, examples, manifest)
     if not isinstance(module, Generator):
         return {"windows": _random_walks(examples)}
     labels = torch.arange(CANDIDATES, dtype=torch.int32) % len(examples.names)

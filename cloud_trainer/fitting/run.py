@@ -24,6 +24,7 @@ CHECKSUM_BYTES = 32
 # What people are shown of a stage, by its id. Rewording one changes no seed and no checkpoint.
 TITLES = {
     "real-recognizer": "recognizer on real windows",
+    "member-recognizer": "recognizer on drawn labels",
     "memory-member": "memory on true labels",
     "memory-trees": "trees with memory",
     "window-units": "units of a window",

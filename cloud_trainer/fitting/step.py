@@ -64,7 +64,7 @@ class Step:
         with torch.no_grad():
             # torch's swa_utils takes its rate from the host, so a graph would freeze it.
             for weight, average in zip(self.weights, self.averages, strict=True):
-                average.add_(self.ema_rate * (weight - average))
+                average.lerp_(weight, self.ema_rate)
             self.total_loss += loss
 
     def swap_in_averages(self) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cloud_trainer.boosting import boosted_trees
 from cloud_trainer.data.dataset import Examples
-from cloud_trainer.experiments.baselines import peer_summaries
+from cloud_trainer.data.summaries import peer_summaries
 from cloud_trainer.fitting.sampling import windows_within
 from cloud_trainer.generator.memorisation import Memorisation, Neighbours
 from edge_runtime.arrays import Floats

@@ -7,11 +7,16 @@ import torch
 from torch import Tensor
 
 from cloud_trainer.data.dataset import Examples
-from cloud_trainer.fitting.sampling import in_chunks, rows_within, sampler
+from cloud_trainer.fitting.sampling import SAMPLE_VALUES, in_chunks, rows_within, sampler
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.diffusion import add_noise
 from cloud_trainer.generator.unet import UNet
 
+WITH_START = 0.35  # of the windows in training are told their first steps
+ENOUGH_WINDOWS = 20_000
+HALF_SWAPPED = 1000  # with so many windows, half of the features of each come from others
+FITTED_PARAMETERS = 12  # about as many as the codec spends on one latent
+MAX_WIDENING = 1.15
 VALIDATION_DRAWS = 2048
 MAX_VALIDATION_ACTIVATIONS = 2**23  # values in one layer; long windows get fewer draws
 
@@ -22,6 +27,7 @@ class Noised(NamedTuple):
     x_t: Tensor
     t: Tensor
     label: Tensor
+    start: Tensor
     v: Tensor
 
     def for_members(self, members: int) -> "Noised":
@@ -32,25 +38,60 @@ class Noised(NamedTuple):
 class Latents:
     def __init__(self, codec: Codec, examples: Examples) -> None:
         device = codec.device
-        self.x_0 = in_chunks(codec.encode, device, examples.windows, examples.labels).to(device)
+        inputs = (examples.windows, examples.labels)
+        self.x_0 = in_chunks(codec.encode, device, *inputs).to(device)
+        self.starts = in_chunks(codec.describe_start, device, *inputs).to(device)
         self.labels = examples.labels.to(device)
         self.weights = examples.weights().to(device)
 
+    def recombine(self, codec: Codec) -> None:
+        """Where windows are few, add ones that take some features from others of their label.
+
+        A denoiser then learns how each feature moves before it can learn the windows by heart.
+        """
+        count, _, channels = self.x_0.shape
+        if count >= ENOUGH_WINDOWS:
+            return
+        every_label = list(range(len(codec.one_hots)))
+        wanted = min(ENOUGH_WINDOWS, rows_within(SAMPLE_VALUES, codec.shape))
+        draw = self.rows(every_label, wanted // len(every_label) + 1)
+        own = draw().flatten()
+        donors = torch.stack([draw().flatten() for _ in range(channels)], 1)  # [n, channels]
+        is_swapped = torch.rand_like(donors, dtype=torch.float) < HALF_SWAPPED / (
+            HALF_SWAPPED + count
+        )
+        sources = donors.where(is_swapped, own[:, None])[:, codec.feature_of_channel]
+        self.x_0 = self.x_0.gather(0, sources[:, None].expand(-1, codec.shape[0], -1))
+        # New windows lie further out than those that the codec was fitted to.
+        self.x_0[..., : codec.columns.count] *= min(1 + FITTED_PARAMETERS / count, MAX_WIDENING)
+        self.labels = self.labels[own]
+        self.weights = torch.full_like(own, 1 / len(own), dtype=torch.float)
+        windows = in_chunks(codec.decode, codec.device, self.x_0, self.labels)
+        self.starts = in_chunks(codec.describe_start, codec.device, windows, self.labels).to(
+            codec.device
+        )
+
     def batches(self, labels: list[int], batch: int) -> Callable[[], Noised]:
         """A function that draws `batch` noised windows of each label."""
-        own = self.labels == torch.tensor(labels, device=self.labels.device)[:, None]  # [labels, n]
-        # A label that the held-out fold lacks is validated on the others' windows.
-        absent = ~own.any(1, keepdim=True)
-        draw = sampler(self.weights * (own | absent), batch)
+        draw = self.rows(labels, batch)
 
         def noised() -> Noised:
             rows = draw()
             x_0 = self.x_0[rows]
             t = torch.rand(rows.shape, device=rows.device)
             x_t, v = add_noise(x_0, t, torch.randn_like(x_0))
-            return Noised(x_t, t, self.labels[rows], v)
+            return Noised(x_t, t, self.labels[rows], self.some_starts(rows), v)
 
         return noised
+
+    def rows(self, labels: list[int], batch: int) -> Callable[[], Tensor]:
+        """A function that draws [labels, batch] indices. A label with no window gets others'."""
+        own = self.labels == torch.tensor(labels, device=self.labels.device)[:, None]  # [labels, n]
+        absent = ~own.any(1, keepdim=True)
+        return sampler(self.weights * (own | absent), batch)
+
+    def some_starts(self, rows: Tensor) -> Tensor:
+        return self.starts[rows] * (torch.rand(*rows.shape, 1, device=rows.device) < WITH_START)
 
     def validator(self, network: UNet, labels: list[int]) -> Callable[[], Tensor]:
         """A function that gives each member's loss on one fixed draw."""
@@ -63,6 +104,6 @@ class Latents:
 
 def denoising_loss(network: UNet, noised: Noised) -> Tensor:
     """Eq. 12, on v, for each member."""
-    x_t, t, label, v = noised.for_members(network.members)
-    predicted: Tensor = network(x_t, t, label)[0]
+    *inputs, v = noised.for_members(network.members)
+    predicted: Tensor = network(*inputs)[0]
     return (predicted - v).square().mean((1, 2, 3))

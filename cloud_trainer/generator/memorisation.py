@@ -12,7 +12,7 @@ from cloud_trainer.fitting.sampling import sample_within, windows_within
 MIN_DISTANCE_RATIO = 0.9
 MAX_NEAR_SHARE = 0.03
 QUERIES_AT_ONCE = 256
-SEARCHED_VALUES_AT_ONCE = 2**21
+SEARCHED_VALUES_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -58,16 +58,22 @@ class Neighbours:
         queries = self.place(windows)
         nearest = torch.full((len(queries),), torch.inf)
         at_once = windows_within(self.training, SEARCHED_VALUES_AT_ONCE)
-        for searched_rows in torch.arange(len(self.training)).split(at_once):
+        window = self.training.schema.window
+        near = torch.arange(1 - window, window)
+        for searched_rows in self.training.positions.argsort().split(at_once):
             searched = self.training[searched_rows]
             points = self.place(searched.windows)
+            own_squares = points.square().sum(1)
             for rows in torch.arange(len(queries)).split(QUERIES_AT_ONCE):
-                distances = torch.cdist(queries[rows], points)  # [rows, searched]
+                # Squared distances, [rows, searched], but for each query's own square.
+                squares = torch.addmm(own_squares, queries[rows], points.T, alpha=-2)
                 if positions is not None:
-                    steps_apart = (positions[rows, None] - searched.positions).abs()
-                    distances[steps_apart < searched.schema.window] = torch.inf
-                nearest[rows] = nearest[rows].minimum(distances.amin(1))
-        return nearest
+                    sharing = torch.searchsorted(searched.positions, positions[rows, None] + near)
+                    sharing = sharing.clamp(max=len(searched) - 1)
+                    shares = (searched.positions[sharing] - positions[rows, None]).abs() < window
+                    squares.scatter_add_(1, sharing, torch.where(shares, torch.inf, 0))
+                nearest[rows] = nearest[rows].minimum(squares.amin(1))
+        return (nearest + queries.square().sum(1)).clamp(min=0).sqrt()
 
     def _embed(self, windows: Tensor) -> Tensor:
         numbers, angles = self.columns.by_kind(self.columns.continuous(windows))

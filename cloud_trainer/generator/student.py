@@ -31,9 +31,9 @@ class Generator(nn.Module):
     def forward(self, noise: Tensor, label: Tensor) -> Tensor:
         return self.codec.decode(self.path(noise, label)[-1], label.long())
 
-    def path(self, noise: Tensor, label: Tensor) -> list[Tensor]:
-        """The latents after each sampling step."""
-        denoise = self.student.denoiser(label[None])  # a stack of one
+    def path(self, noise: Tensor, label: Tensor, start: Tensor | None = None) -> list[Tensor]:
+        """The latents after each sampling step. `start` is as the codec describes it."""
+        denoise = self.student.denoiser(label[None], None if start is None else start[None])
         points = [noise]
         for t in times(self.sampling_steps)[:-1]:
             v = denoise(points[-1][None], t)[0]
@@ -46,8 +46,22 @@ class Generator(nn.Module):
         return in_chunks(self, self.codec.device, noise, labels)
 
 
+class Continuation(nn.Module):
+    """A track's last steps, noise and labels in, its next steps out. This graph ships too."""
+
+    def __init__(self, generator: Generator) -> None:
+        super().__init__()
+        self.generator = generator
+
+    def forward(self, start: Tensor, noise: Tensor, label: Tensor) -> Tensor:
+        codec = self.generator.codec
+        described = codec.describe_start(start, label.long())
+        latents = self.generator.path(noise, label, described)[-1]
+        return codec.decode(latents, label.long(), start)[:, codec.overlap :]
+
+
 def new_student(teachers: UNet) -> UNet:
-    return UNet(1, teachers.shape, teachers.labels, teachers.width // 2)
+    return teachers.like(1, teachers.width // 2)
 
 
 def distill_student(
@@ -63,9 +77,9 @@ def distill_student(
     def loss() -> Tensor:
         noised = draw()
         with torch.no_grad():
-            teacher_v, teacher_features = teachers(noised.x_t, noised.t, noised.label)
-        x_t, t, label, true_v = noised.for_members(1)
-        v, features = student(x_t, t, label)
+            teacher_v, teacher_features = teachers(*noised[:-1])
+        *inputs, true_v = noised.for_members(1)
+        v, features = student(*inputs)
         by_teacher = features.reshape(teachers.members, -1, student.bottom_width)
         wanted_features = F.layer_norm(teacher_features, [teachers.bottom_width])
         adapted = adapters(by_teacher)
@@ -81,14 +95,21 @@ def distill_student(
 
 
 def distill_paths(
-    run: Run, stage: str, generator: Generator, teachers: UNet, settings: StudentSettings
+    run: Run,
+    stage: str,
+    generator: Generator,
+    teachers: UNet,
+    latents: Latents,
+    settings: StudentSettings,
 ) -> None:
     """Teach the student's few sampling steps to land on the teachers' deterministic paths."""
     run.reseed(f"{stage} {run.ranks.rank}")
     count = min(settings.paths, rows_within(MAX_PATH_VALUES, teachers.shape))
     per_label = math.ceil(count / teachers.labels / run.ranks.size)
     noise = torch.randn(per_label, teachers.labels, *teachers.shape)
-    paths = trace_teachers(teachers, noise, generator.sampling_steps)
+    starts = latents.some_starts(latents.rows(list(range(teachers.labels)), per_label)().T)
+    paths = trace_teachers(teachers, noise, starts, generator.sampling_steps)
+    starts = starts.flatten(0, 1)
     paths = paths.flatten(0, 1).to(run.device)  # [count, sampling steps, *shape]
     noise = noise.flatten(0, 1).to(run.device)
     labels = torch.arange(teachers.labels).repeat(per_label).to(run.device)
@@ -96,20 +117,22 @@ def distill_paths(
 
     def loss() -> Tensor:
         rows = torch.randint(len(noise), (batch,), device=run.device)
-        return F.mse_loss(torch.stack(generator.path(noise[rows], labels[rows]), 1), paths[rows])
+        path = generator.path(noise[rows], labels[rows], starts[rows])
+        return F.mse_loss(torch.stack(path, 1), paths[rows])
 
     student = generator.student
     fit(run, stage, student, loss, steps=settings.path_steps, learning_rate=settings.learning_rate)
 
 
-def trace_teachers(teachers: UNet, noise: Tensor, points: int) -> Tensor:
+def trace_teachers(teachers: UNet, noise: Tensor, starts: Tensor, points: int) -> Tensor:
     """Even points of the paths from noise: [n, labels, *shape] to [n, labels, points, *shape]."""
     stride = TEACHER_SAMPLING_STEPS // points
 
-    def trace(chunk: Tensor) -> Tensor:
+    def trace(chunk: Tensor, own_starts: Tensor) -> Tensor:
         x = chunk.transpose(0, 1)  # [labels, n, *shape]
         labels = torch.arange(teachers.labels, device=x.device)[:, None].expand(-1, len(chunk))
-        path = list(trace_path(teachers.denoiser(labels), x, TEACHER_SAMPLING_STEPS))
+        denoise = teachers.denoiser(labels, own_starts.transpose(0, 1))
+        path = list(trace_path(denoise, x, TEACHER_SAMPLING_STEPS))
         return torch.stack(path[stride - 1 :: stride], 2).transpose(0, 1)
 
-    return in_chunks(trace, teachers.position.device, noise)
+    return in_chunks(trace, teachers.position.device, noise, starts)

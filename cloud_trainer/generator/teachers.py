@@ -24,9 +24,9 @@ MAX_WEIGHTS = 2**28  # of all teachers: 1 GiB
 
 def check_size(schema: Schema, labels: int, settings: TeacherSettings) -> None:
     """Raise `TrainingError` if the teachers would have more than `MAX_WEIGHTS`."""
-    shape = (schema.window, Columns(schema).channels)
-    with torch.device("meta"):
-        weights = UNet(labels, shape, labels, settings.width).size
+    columns = Columns(schema)
+    shape = (schema.window, 2 * columns.count + len(columns.categories))
+    weights = labels * UNet.size_of(shape, labels, settings.width)
     if weights > MAX_WEIGHTS:
         raise TrainingError(
             f"teachers for {labels} labels and a window of {schema.window} would have {weights:,} "
@@ -41,7 +41,9 @@ def train_teachers(
     """The teachers at their best validation loss, and early shared weights, in case they copy."""
     run.reseed("shared start")
     _, steps, channels = training.x_0.shape
-    shared = UNet(1, (steps, channels), labels, settings.width).to(run.device)
+    shared = UNet(1, (steps, channels), labels, training.starts.shape[1], settings.width).to(
+        run.device
+    )
     batch = math.ceil(settings.batch / labels)
 
     def train(run: Run, stage: str, network: UNet, own: list[int]) -> History:
@@ -82,7 +84,7 @@ def train_teachers(
 def stack(like: UNet, parts: list[Weights]) -> UNet:
     """One network, of the sizes and on the device of `like`, with the members of all the parts."""
     members = sum(len(part["position"]) for part in parts)
-    network = UNet(members, like.shape, like.labels, like.width)
+    network = like.like(members, like.width)
     for name, weight in network.state_dict().items():
         torch.cat([part[name] for part in parts], out=weight)
     return network.to(like.position.device)

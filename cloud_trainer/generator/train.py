@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from cloud_trainer.data.dataset import Examples
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import in_chunks, sample_within, windows_within
-from cloud_trainer.generator.codec import train_codec
+from cloud_trainer.generator.codec import Codec, train_codec
 from cloud_trainer.generator.latents import Latents
 from cloud_trainer.generator.memorisation import Memorisation, Neighbours
 from cloud_trainer.generator.student import (
@@ -25,9 +25,11 @@ from cloud_trainer.generator.unet import UNet
 from cloud_trainer.settings import Settings, with_overrides
 
 CHECKED_WINDOWS = 4000
-VALIDATED_WINDOWS = 8000
+VALIDATED_WINDOWS = 4000
 MAX_TRAINING_VALUES = 2**27  # 512 MiB of latents
 MAX_EPOCHS = 450
+PIECE_WINDOWS = 3  # windows' lengths
+HELD_OUT_EVERY = 12  # pieces
 
 log = logging.getLogger(__name__)
 
@@ -43,32 +45,29 @@ class TrainedGenerator:
         """`Generator.sample` by the teachers, to measure what distillation costs."""
         per_label = int(labels.bincount().max())
         noise = torch.randn(per_label, self.teachers.labels, *self.teachers.shape)
-        ends = trace_teachers(self.teachers, noise, 1)[:, :, 0]  # [per_label, labels, *shape]
+        starts = torch.zeros(*noise.shape[:2], self.teachers.start_width)
+        ends = trace_teachers(self.teachers, noise, starts, 1)[:, :, 0]  # shaped like the noise
         earlier_of_label = F.one_hot(labels).cumsum(0).gather(1, labels[:, None])[:, 0] - 1
         codec = self.generator.codec
         return in_chunks(codec.decode, codec.device, ends[earlier_of_label, labels], labels)
 
 
-def train_generator(
-    run: Run, training: Examples, held_out: Examples, settings: Settings
-) -> TrainedGenerator:
-    """Train the codec, the teachers and the student. Every rank gets the same result.
-
-    `held_out` are windows of other groups, which say when to stop.
-    """
-    labels = len(training.names)
-    check_size(training.schema, labels, settings.teachers)
-    training = sample_within(training, MAX_TRAINING_VALUES)
-    held_out = held_out.subsample(min(VALIDATED_WINDOWS, windows_within(held_out)))
+def train_generator(run: Run, examples: Examples, settings: Settings) -> TrainedGenerator:
+    """Train the codec, the teachers and the student. Every rank gets the same result."""
+    labels = len(examples.names)
+    check_size(examples.schema, labels, settings.teachers)
+    training, held_out = hold_out_pieces(examples)
     settings = _shortened(settings, len(training))
-    codec = train_codec(run, training, held_out, settings.teachers)
-    latents = Latents(codec, training)
-    best, early = train_teachers(run, latents, Latents(codec, held_out), labels, settings.teachers)
+    codec = train_codec(
+        run, sample_within(examples, MAX_TRAINING_VALUES), training, held_out, settings.teachers
+    )
+    latents, validated = latents_to_learn(run, codec, examples)
+    best, early = train_teachers(run, latents, validated, labels, settings.teachers)
 
     def distill(stage: str, teachers: UNet, settings: Settings) -> TrainedGenerator:
         student = distill_student(run, stage, teachers, latents, settings.student)
         generator = Generator(student, codec, settings.student.sampling_steps)
-        distill_paths(run, f"{stage} steps", generator, teachers, settings.student)
+        distill_paths(run, f"{stage} steps", generator, teachers, latents, settings.student)
         run.reseed(f"{stage} memorisation")
         memorisation = run.ranks.gather(measure_copying(generator, training))[0]
         return TrainedGenerator(teachers, generator, memorisation, retrained=teachers is not best)
@@ -80,6 +79,35 @@ def train_generator(
     blind = {"data_weight": 0.0, "output_weight": 1 - settings.student.feature_weight}
     settings = with_overrides(settings, {"student": blind})
     return distill("second student", stack(best, [early] * labels), settings)
+
+
+def latents_to_learn(run: Run, codec: Codec, examples: Examples) -> tuple[Latents, Latents]:
+    """Those to train on, and the held-out ones."""
+    run.reseed("latents")
+    training, held_out = (Latents(codec, part) for part in hold_out_pieces(examples))
+    training.recombine(codec)
+    return training, held_out
+
+
+def hold_out_pieces(examples: Examples) -> tuple[Examples, Examples]:
+    """Windows to train on, and some that say when to stop, from short pieces of all the tracks.
+
+    Whole groups would leave a generator ignorant of their aircraft. Held-out windows share no step
+    with the others, unless that would leave none.
+    """
+    examples = sample_within(examples, MAX_TRAINING_VALUES)
+    window = examples.schema.window
+    positions = examples.positions
+    keys = torch.stack([examples.labels, examples.groups, positions // (PIECE_WINDOWS * window)], 1)
+    pieces, piece = keys.unique(dim=0, return_inverse=True)
+    labels = pieces[:, 0].contiguous()
+    place_in_label = torch.arange(len(pieces)) - torch.searchsorted(labels, labels)
+    is_held_out = (place_in_label % HELD_OUT_EVERY == 1)[piece]
+    learnt = positions[~is_held_out].sort().values
+    first, stop = (torch.searchsorted(learnt, positions + reach) for reach in (1 - window, window))
+    is_apart = first == stop
+    held_out = examples[is_apart if is_apart.any() else is_held_out]
+    return examples[~is_held_out], sample_within(held_out.subsample(VALIDATED_WINDOWS))
 
 
 def measure_copying(generator: Generator, training: Examples) -> Memorisation:

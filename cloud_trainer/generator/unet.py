@@ -60,12 +60,15 @@ class BottomBlock(nn.Module):
 class UNet(nn.Module):
     """A U of two levels: each step at `width` channels, and the window at four times that."""
 
-    def __init__(self, members: int, shape: tuple[int, int], labels: int, width: int) -> None:
+    def __init__(
+        self, members: int, shape: tuple[int, int], labels: int, start_width: int, width: int
+    ) -> None:
         super().__init__()
         steps, channels = shape
         self.members = members
         self.shape = shape
         self.labels = labels
+        self.start_width = start_width
         self.width = width
         self.bottom_width = 4 * width
         self.condition = Linear(members, 2 * FREQUENCIES + labels, width, gain=2.0)
@@ -73,6 +76,7 @@ class UNet(nn.Module):
         self.position = nn.Parameter(torch.zeros(members, 1, steps, width))
         self.encoder = StepBlock(members, width, width)
         self.down = Linear(members, steps * (width + channels), self.bottom_width)
+        self.from_start = Linear(members, start_width, self.bottom_width + width, gain=0.5)
         self.bottom = nn.ModuleList(
             BottomBlock(members, self.bottom_width, width) for _ in range(BOTTOM_BLOCKS)
         )
@@ -86,21 +90,37 @@ class UNet(nn.Module):
         """The number of its weights."""
         return sum(weight.numel() for weight in self.parameters())
 
-    def forward(self, x: Tensor, time: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
+    @staticmethod
+    def size_of(shape: tuple[int, int], labels: int, width: int) -> int:
+        """About as many weights as one member would have."""
+        steps, channels = shape
+        return width * (8 * steps * (width + channels) + steps * channels + 186 * width + labels)
+
+    def like(self, members: int, width: int) -> "UNet":
+        """A new one for the same data."""
+        return UNet(members, self.shape, self.labels, self.start_width, width)
+
+    def forward(
+        self, x: Tensor, time: Tensor, label: Tensor, start: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The predicted v, shaped like `x`, and the features at the bottom.
 
         `x` is noised latents, [members, batch, steps, channels]. `time`, from 0 to 1, and `label`
-        are [members, batch].
+        are [members, batch]. `start`, [members, batch, start_width], describes the steps to go on
+        from. Zeros stand for none.
         """
         steps, channels = self.shape
         frequencies = torch.arange(1, FREQUENCIES + 1, device=x.device)
         phases = time[..., None] * frequencies * QUARTER_TURN
         every_label = torch.arange(self.labels, device=x.device, dtype=label.dtype)
         one_hot = (label[..., None] == every_label).to(x.dtype)
-        condition = F.silu(self.condition(torch.cat([phases.sin(), phases.cos(), 2 * one_hot], -1)))
+        told = self.from_start.bias if start is None else self.from_start(start)
+        to_bottom, to_condition = told.split([self.bottom_width, self.width], -1)
+        asked = torch.cat([phases.sin(), phases.cos(), 2 * one_hot], -1)
+        condition = F.silu(self.condition(asked) + to_condition)
 
         skip = self.encoder(self.enter(x) + self.position, condition)  # [..., steps, width]
-        features = self.down(torch.cat([skip, x], -1).flatten(2))  # [..., bottom_width]
+        features = self.down(torch.cat([skip, x], -1).flatten(2)) + to_bottom
         for block in self.bottom:
             features = block(features, condition)
         by_step = self.up(features).unflatten(2, (steps, -1))  # [..., steps, width + channels]
@@ -109,6 +129,6 @@ class UNet(nn.Module):
         gain = self.passthrough(condition).unflatten(2, self.shape)
         return torch.addcmul(v, x, gain), features
 
-    def denoiser(self, label: Tensor) -> Denoiser:
+    def denoiser(self, label: Tensor, start: Tensor | None = None) -> Denoiser:
         """The network as a sampler calls it."""
-        return lambda x, t: self(x, torch.full_like(label, t, dtype=x.dtype), label)[0]
+        return lambda x, t: self(x, torch.full_like(label, t, dtype=x.dtype), label, start)[0]

@@ -19,7 +19,7 @@ from cloud_trainer.recognizer.calibration import Validated
 from cloud_trainer.settings import LookAheadSettings
 
 MIN_WINDOWS = 50  # with later steps, on each side of the split
-MAX_VALIDATED = 8000
+MAX_VALIDATED = 2500
 STRETCHES = 35  # of the training windows, in their tracks' order
 STOPPING_EVERY = 7  # of those say when to stop
 UNSEEN_CHANGES = 0.3  # from each label, so that any change stays possible

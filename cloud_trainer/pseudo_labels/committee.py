@@ -5,29 +5,40 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from cloud_trainer.data.dataset import Examples, effective_count
+from cloud_trainer.fitting.run import Run
 from cloud_trainer.pseudo_labels.members import Committee, LogProbs, new_members
+from cloud_trainer.pseudo_labels.sources import Drawn
 from cloud_trainer.recognizer.network import Recognizer
-from cloud_trainer.settings import CommitteeSettings
+from cloud_trainer.recognizer.train import TrainingSet, train_recognizer
+from cloud_trainer.settings import CommitteeSettings, RecognizerSettings
 from edge_runtime.arrays import Floats
 
-RECOGNIZER = "recognizer on real windows"
+RECOGNIZER = "recognizer on drawn labels"
 PRIOR_WEIGHTS = {
-    "boosted trees": 0.2,
-    "extra trees": 0.3,
+    "boosted trees": 0.3,
     "weighted naive Bayes": 0.3,
     "random convolutions": 0.2,
-    RECOGNIZER: 0.1,
+    RECOGNIZER: 0.2,
 }
+MEMBER_REAL_SHARE = 0.4
 PRIOR_GROUPS = 2.0  # the prior counts as much as this many groups
 SHARPNESS_COST = 0.1  # keeps the weights finite where no fold makes a mistake
 
 Weights = dict[str, float]
 
 
+def train_member(
+    run: Run, real: Examples, drawn: Drawn, settings: RecognizerSettings
+) -> Recognizer:
+    """A recognizer to which synthetic windows keep their labels, as if other aircraft flew them."""
+    data = TrainingSet.as_drawn(real, *drawn).with_real(real, MEMBER_REAL_SHARE)
+    return train_recognizer(run, data, settings, settings.real_steps, "member-recognizer")
+
+
 def fit_committee(
     examples: Examples, recognizer: Recognizer, settings: CommitteeSettings, seed: int
 ) -> Committee:
-    """`recognizer` has been trained on `examples` already."""
+    """`recognizer` comes from `train_member`."""
     members = new_members(settings, seed)
     fitted = {name: member.fit(examples).predict_proba for name, member in members.items()}
     return fitted | {RECOGNIZER: recognizer.predict_proba}

@@ -1,7 +1,7 @@
 """Ridge regression on random convolutions, after ROCKET. It sees shapes that summaries lose."""
 
 import torch
-from sklearn.linear_model import RidgeClassifierCV
+from sklearn.linear_model import RidgeClassifier
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -13,9 +13,10 @@ from cloud_trainer.recognizer.signals import Encoder
 TAPS = 9
 KERNELS = 384
 QUANTILES = (0.2, 0.5, 0.8)  # of each kernel's output, which that output is compared with
-QUANTILE_WINDOWS = 200
+QUANTILE_STEPS = 2400
 MAX_WINDOWS = 4000
-MAX_STEPS_AT_ONCE = 12_000  # in all the windows that are convolved together
+MAX_STEPS_AT_ONCE = 768  # in all the windows that are convolved together, to stay in the cache
+RIDGE = 1000.0  # about the number of features, so that together they may explain a label
 SHARPNESS = 4.0  # from ridge scores, near -1 and 1, to logits
 
 
@@ -31,19 +32,19 @@ class RandomConvolutions:
         steps, _, channels = levels.shape
         self.mean = levels.mean((0, 1))[:, None]
         self.std = safe_std(levels)[:, None]
-        self.batch = MAX_STEPS_AT_ONCE // steps
+        self.batch = max(1, MAX_STEPS_AT_ONCE // steps)
 
         random = torch.Generator().manual_seed(self.seed)
         self.kernels = _random_kernels(steps, channels, random)
-        rows = torch.randperm(len(examples), generator=random)[: min(QUANTILE_WINDOWS, self.batch)]
-        outputs = self._convolve(examples.windows[rows]).flatten(0, 1)
+        rows = torch.randperm(len(examples), generator=random)[: max(1, QUANTILE_STEPS // steps)]
+        outputs = self._convolve(self._levels(examples.windows[rows])).flatten(0, 1)
         self.biases = outputs.quantile(torch.tensor(QUANTILES), dim=0)  # [quantiles, kernels]
 
         features = in_chunks(self._features, examples.windows.device, examples.windows)
         self.scale = safe_std(features)
         weights = examples.weights().numpy() * len(examples)
-        self.ridge = RidgeClassifierCV(alphas=[10.0**power for power in range(-1, 5)])
-        self.ridge.fit((features / self.scale).double().numpy(), examples.labels.numpy(), weights)
+        self.ridge = RidgeClassifier(RIDGE)
+        self.ridge.fit((features / self.scale).numpy(), examples.labels.numpy(), weights)
         return self
 
     def predict_proba(self, windows: Tensor) -> Tensor:
@@ -56,22 +57,27 @@ class RandomConvolutions:
             logits = torch.stack([-logits, logits], 1)
         return logits.softmax(1)
 
-    def _convolve(self, windows: Tensor) -> Tensor:
-        """[batch, steps, kernels]."""
-        levels = (self.encoder(windows).levels - self.mean) / self.std
-        levels = levels.clamp(-6, 6).permute(2, 1, 0)  # [batch, channels, steps]
-        outputs = [
-            F.conv1d(levels, kernels, padding="same", dilation=dilation).mT
-            for dilation, kernels in self.kernels.items()
-        ]
+    def _levels(self, windows: Tensor) -> Tensor:
+        """[steps, batch, channels]."""
+        levels: Tensor = (self.encoder(windows).levels - self.mean) / self.std
+        return levels.clamp(-6, 6).mT.contiguous()
+
+    def _convolve(self, levels: Tensor) -> Tensor:
+        """[steps, batch, kernels]. As a product, which is several times faster than torch's own."""
+        outputs = []
+        for dilation, kernels in self.kernels.items():
+            reach = dilation * (TAPS // 2)
+            padded = F.pad(levels, (0, 0, 0, 0, reach, reach))
+            taps = padded.unfold(0, 2 * reach + 1, 1)[..., ::dilation]  # [..., channels, taps]
+            outputs.append(taps.flatten(2) @ kernels.flatten(1).T)
         return torch.cat(outputs, 2)
 
     def _features(self, windows: Tensor) -> Tensor:
-        """[batch, quantiles * kernels]: the share of the steps that exceed each bias."""
+        """[batch, quantiles * kernels]: the steps above each bias, less those below it."""
         parts = []
-        for outputs in map(self._convolve, windows.split(self.batch)):
-            shares = [(outputs > biases).float().mean(1) for biases in self.biases]
-            parts.append(torch.cat(shares, 1))
+        for outputs in map(self._convolve, self._levels(windows).split(self.batch, 1)):
+            counts = [(outputs - biases).sign_().sum(0) for biases in self.biases]
+            parts.append(torch.cat(counts, 1))
         return torch.cat(parts)
 
 

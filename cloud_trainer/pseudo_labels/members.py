@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import torch
-from sklearn.ensemble import ExtraTreesClassifier
 from torch import Tensor
 
 from cloud_trainer.boosting import boosted_trees
@@ -33,12 +32,11 @@ LogProbs = dict[str, Tensor]  # each member's, [n, labels]
 
 
 class OnSummaries:
-    """A classifier in scikit-learn's style that reads the summaries of windows, less one block."""
+    """A classifier in scikit-learn's style that reads the brief summaries of windows."""
 
-    def __init__(self, classifier: Any, max_windows: int, without: str = "") -> None:
+    def __init__(self, classifier: Any, max_windows: int) -> None:
         self.classifier = classifier
         self.max_windows = max_windows
-        self.without = without
 
     def fit(self, examples: Examples) -> "OnSummaries":
         examples = examples.subsample(self.max_windows)
@@ -64,9 +62,7 @@ class OnSummaries:
 
     def _summarise(self, windows: Tensor) -> Tensor:
         """[n, summaries]."""
-        return in_chunks(
-            lambda part: self.encoder(part).summary(self.without).T, windows.device, windows
-        )
+        return in_chunks(lambda part: self.encoder(part).brief().T, windows.device, windows)
 
 
 def probabilities_of(classifier: Any, x: Tensor, labels: int) -> Tensor:
@@ -89,19 +85,9 @@ def new_members(settings: CommitteeSettings, seed: int) -> dict[str, Member]:
         reg_lambda=0.1,
         extra_trees=True,
     )
-    extra = ExtraTreesClassifier(
-        settings.trees,
-        max_features=0.25,
-        min_samples_leaf=2,
-        random_state=seed,
-        n_jobs=torch.get_num_threads(),
-    )
-    bayes = WeightedNaiveBayes()
-    # Only the extra trees see the profile: to the others, its near-copies of each level are noise.
     return {
-        "boosted trees": OnSummaries(boosted, settings.windows, without="profile"),
-        "extra trees": OnSummaries(extra, settings.windows),
-        "weighted naive Bayes": OnSummaries(bayes, settings.windows, without="profile"),
+        "boosted trees": OnSummaries(boosted, settings.windows),
+        "weighted naive Bayes": OnSummaries(WeightedNaiveBayes(), settings.windows),
         "random convolutions": RandomConvolutions(settings.windows, seed),
     }
 

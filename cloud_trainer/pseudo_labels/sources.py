@@ -1,8 +1,9 @@
-"""Where synthetic windows come from. They have no labels until the committee gives them some."""
+"""Where synthetic windows come from."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,14 +22,18 @@ NOISE = 0.3  # of its typical change
 SWAP = 0.12  # the chance that it comes from another window
 
 
+class Drawn(NamedTuple):
+    windows: Tensor  # [n, steps, features]
+    labels: Tensor  # [n]; those that they were drawn for, which they may no longer deserve
+
+
 class Jittered:
     """Real windows, moved a little."""
 
-    adjective = "jittered"  # what people are told that its windows are
-
-    def draw(self, real: Examples, count: int) -> Tensor:
-        """[count, steps, features], for a recognizer that may see `real`."""
-        return jitter(real.schema, _draw_real(real, count))
+    def draw(self, real: Examples, count: int) -> Drawn:
+        """For a recognizer that may see `real`."""
+        windows, labels = _draw_real(real, count)
+        return Drawn(jitter(real.schema, windows), labels)
 
 
 @dataclass(frozen=True)
@@ -39,19 +44,19 @@ class Generated:
     """
 
     sample: Callable[[Tensor], Tensor]  # from labels to windows
-    adjective = "generated"
 
-    def draw(self, real: Examples, count: int) -> Tensor:
-        quarter = count // 4
-        generated = self.sample(torch.arange(count - quarter) % len(real.names))
-        to_jitter = torch.cat([generated[:quarter], _draw_real(real, quarter)])
-        return torch.cat([generated[quarter:], jitter(real.schema, to_jitter)])
+    def draw(self, real: Examples, count: int) -> Drawn:
+        real_windows, real_labels = _draw_real(real, count // 4)
+        labels = torch.arange(count - count // 4) % len(real.names)
+        windows = torch.cat([self.sample(labels), real_windows])
+        windows[count // 2 :] = jitter(real.schema, windows[count // 2 :])
+        return Drawn(windows, torch.cat([labels, real_labels]))
 
 
 WindowSource = Jittered | Generated
 
 
-def synthetic_windows(run: Run, source: WindowSource, real: Examples, count: int) -> Tensor:
+def synthetic_windows(run: Run, source: WindowSource, real: Examples, count: int) -> Drawn:
     """`count` windows, or as many as memory allows."""
     run.reseed("synthetic")
     count = min(count, rows_within(MAX_VALUES, real.windows.shape[1:]))
@@ -89,5 +94,6 @@ def _jitter_together(columns: Columns, windows: Tensor) -> Tensor:
     return columns.join(moved, [windows[..., index] for index in columns.categories])
 
 
-def _draw_real(real: Examples, count: int) -> Tensor:
-    return real.windows[sampler(real.weights(), count)()]
+def _draw_real(real: Examples, count: int) -> Drawn:
+    rows = sampler(real.weights(), count)()
+    return Drawn(real.windows[rows], real.labels[rows])

@@ -8,6 +8,19 @@ from torch import Tensor, nn
 from cloud_trainer.recognizer.layers import Dense
 
 
+class StepAttention(nn.Module):
+    """States, [steps, width, batch], to [2 * width, batch]: their attended sum, and the last."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.key = Dense(width, width // 2)
+        self.score = Dense(width // 2, 1)
+
+    def forward(self, states: Tensor) -> Tensor:
+        attention = self.score(self.key(states).tanh()).softmax(0)  # [steps, 1, batch]
+        return torch.cat([(attention * states).sum(0), states[-1]])
+
+
 class BiGruAttention(nn.Module):
     """[steps, inputs, batch] to [outputs, batch]: the attended states, and the last step's.
 
@@ -21,13 +34,11 @@ class BiGruAttention(nn.Module):
         self.outputs = 4 * width
         self.from_input = Dense(inputs, 6 * width, gain=2.0)
         self.from_state = nn.Parameter(torch.randn(2, 3 * width, width) / math.sqrt(width))
-        self.key = Dense(2 * width, width)
-        self.score = Dense(width, 1)
+        self.attention = StepAttention(2 * width)
 
     def forward(self, steps: Tensor) -> Tensor:
-        states = self.states(steps)
-        attention = self.score(self.key(states).tanh()).softmax(0)  # [steps, 1, batch]
-        return torch.cat([(attention * states).sum(0), states[-1]])
+        attended: Tensor = self.attention(self.states(steps))
+        return attended
 
     def states(self, steps: Tensor) -> Tensor:
         """Both directions' states at each step, [steps, 2 * width, batch]."""

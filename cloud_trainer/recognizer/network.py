@@ -1,6 +1,8 @@
 """The recognizer: raw windows in, a logit for each label out."""
 
 import math
+from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +19,16 @@ from edge_runtime.schema import Schema
 
 STRETCH = 6  # steps
 MAX_STRETCHES = 8
+
+
+class StepReader(Protocol):
+    outputs: int
+
+    def __call__(self, steps: Tensor) -> Tensor:
+        """[steps, inputs, batch] to [outputs, batch]."""
+
+
+Reader = Callable[[int, int, RecognizerSettings], StepReader]  # given the steps and the inputs
 
 
 class TemporalBlocks(nn.Module):
@@ -38,21 +50,28 @@ class TemporalBlocks(nn.Module):
 class Recognizer(nn.Module):
     """Temporal Blocks and thresholds, fused by a 1x1 convolution into the nodes of a graph.
 
-    Or else a BiGRU with attention, under the same dense layers. A new one is ready to load weights.
-    To train it, `initialise` it first.
+    Or else a BiGRU with attention or another `reader`, under the same dense layers. A new one is
+    ready to load weights. To train it, `initialise` it first.
     """
 
     def __init__(
-        self, schema: Schema, directions: Directions, labels: int, settings: RecognizerSettings
+        self,
+        schema: Schema,
+        directions: Directions,
+        labels: int,
+        settings: RecognizerSettings,
+        reader: Reader | None = None,
     ) -> None:
         super().__init__()
         self.encoder = Encoder(schema, directions)
         blank = torch.zeros(1, schema.window, len(schema.features))
         self.step_inputs = StepInputs(self.encoder(blank))
-        self.sequence: BiGruAttention | TemporalBlocks
+        self.sequence: StepReader
         self.thresholds: Thresholds | None = None
         self.attention: GraphAttention | None = None
-        if settings.architecture == "bigru-attention":
+        if reader:
+            self.sequence = reader(schema.window, self.step_inputs.channels, settings)
+        elif settings.architecture == "bigru-attention":
             self.sequence = BiGruAttention(self.step_inputs.channels, settings.recurrent_width)
         else:
             self.sequence = TemporalBlocks(schema.window, self.step_inputs.channels, settings)

@@ -27,12 +27,13 @@ class Signals(NamedTuple):
     changes: Tensor  # of numbers and angles, from each step to the next
     summaries: dict[str, Tensor]  # blocks of [channels, batch], less those that would be empty
 
-    def summary(self, without: str = "") -> Tensor:
-        """[summaries, batch]: the blocks joined, but for the one named."""
-        return torch.cat([block for name, block in self.summaries.items() if name != without])
+    def summary(self) -> Tensor:
+        """[summaries, batch]: the blocks joined."""
+        return torch.cat(list(self.summaries.values()))
 
     def brief(self) -> Tensor:
-        return self.summary(without="profile")
+        """Likewise without the profile, whose near-copies of the levels are mostly noise."""
+        return torch.cat([block for name, block in self.summaries.items() if name != "profile"])
 
 
 class Encoder(nn.Module):

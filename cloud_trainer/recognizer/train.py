@@ -11,7 +11,7 @@ from cloud_trainer.data.features import Columns
 from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import SAMPLE_VALUES, rows_within, sampler
-from cloud_trainer.recognizer.network import Recognizer
+from cloud_trainer.recognizer.network import Reader, Recognizer
 from cloud_trainer.settings import RecognizerSettings
 from edge_runtime.schema import Schema
 
@@ -46,25 +46,36 @@ class TrainingSet:
         weights = CLEAR_CASE_WEIGHT + (1 - targets.amax(1)).clamp(min=0).sqrt()
         return TrainingSet(like.schema, like.directions, windows, targets, weights / weights.sum())
 
-    def with_real(self, examples: Examples) -> "TrainingSet":
+    @staticmethod
+    def as_drawn(like: Examples, windows: Tensor, labels: Tensor) -> "TrainingSet":
+        targets = F.one_hot(labels, len(like.names)).float()
+        evenly = torch.full(labels.shape, 1 / len(labels))
+        return TrainingSet(like.schema, like.directions, windows, targets, evenly)
+
+    def with_real(self, examples: Examples, share: float = REAL_SHARE) -> "TrainingSet":
         real = TrainingSet.real(examples)
         return TrainingSet(
             self.schema,
             self.directions,
             torch.cat([self.windows, real.windows]),
             torch.cat([self.targets, real.targets]),
-            torch.cat([(1 - REAL_SHARE) * self.weights, REAL_SHARE * real.weights]),
+            torch.cat([(1 - share) * self.weights, share * real.weights]),
         )
 
 
 def train_recognizer(
-    run: Run, data: TrainingSet, settings: RecognizerSettings, steps: int, stage: str = "recognizer"
+    run: Run,
+    data: TrainingSet,
+    settings: RecognizerSettings,
+    steps: int,
+    stage: str = "recognizer",
+    reader: Reader | None = None,
 ) -> Recognizer:
     run.reseed(stage)
     shape = (data.schema.window, Columns(data.schema).channels)
     sample_size = min(INITIAL_SAMPLE, rows_within(SAMPLE_VALUES, shape))
     sample = sampler(data.weights, sample_size)().unique()
-    recognizer = Recognizer(data.schema, data.directions, data.targets.shape[1], settings)
+    recognizer = Recognizer(data.schema, data.directions, data.targets.shape[1], settings, reader)
     recognizer.initialise(data.windows[sample], data.targets[sample].argmax(1))
     recognizer.to(run.device)
     windows = data.windows.to(run.device)

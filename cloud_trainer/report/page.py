@@ -3,49 +3,35 @@
 import base64
 import io
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from sklearn.manifold import TSNE
 from torch import Tensor
 
 from cloud_trainer.data.dataset import Examples
-from cloud_trainer.data.folds import Fold
 from cloud_trainer.data.tracks import Origins
 from cloud_trainer.fitting.run import Run, title
-from cloud_trainer.generator.memorisation import Neighbours
 from cloud_trainer.generator.train import TrainedGenerator
 from cloud_trainer.recognizer.calibration import Validated
 from cloud_trainer.report.advice import Stretch, misread_stretches
+from cloud_trainer.report.pictures import POINTS_SHOWN, styled, t_sne
 from cloud_trainer.report.quality import Quality
 from edge_runtime.bundle import Bundle
 from edge_runtime.features import Category, Number
 from edge_runtime.files import replacing
 from edge_runtime.tables.times import time_cells
 
-STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # users' names stay text
-    "svg.fonttype": "none",
-    "svg.hashsalt": "iderdl",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 BLUE = "#1f6fb4"
 ORANGE = "#e07b1a"
 GREY = "#4a5666"
 WORST_FEATURES = 4
 TRACKS_SHOWN = 20
 FEATURES_SHOWN = 12
-POINTS_SHOWN = 400
-LEGEND_COLUMNS = 6
 
 
 def write_report(
@@ -54,23 +40,24 @@ def write_report(
     bundle: Bundle,
     quality: Quality,
     trained: TrainedGenerator | None,
-    fold: Fold,
     answers: Validated,
     origins: Origins,
 ) -> None:
-    """`fold` is the one that the generator was trained without. `origins` are the answers'."""
+    """`origins` are the answers'."""
     misread = misread_stretches(answers, origins)
     unit = bundle.manifest.schema.time_unit
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
+    with styled():
         figures = {"curves": _curves(run.curves)}
         if misread.worst:
             figures["worst"] = _worst(misread.worst, answers, origins)
         if trained:
-            real = windows_to_show(fold)
+            real = answers.examples[answers.examples.labels >= 0].subsample(POINTS_SHOWN)
             run.reseed("report")
             generated = trained.generator.sample(real.labels)
-            figures |= {"tracks": _tracks(real, generated), "map": _map(real, generated)}
+            figures |= {
+                "tracks": _tracks(real, generated),
+                "map": t_sne(real, {"generated": generated}),
+            }
         urls = {name: _data_url(figure) for name, figure in figures.items()}
     loader = PackageLoader(__package__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
@@ -85,13 +72,6 @@ def write_report(
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
-
-
-def windows_to_show(fold: Fold) -> Examples:
-    """Some of every label: held-out windows, or training ones where the fold lacks the label."""
-    labels = fold.examples.labels
-    lacking = ~torch.isin(labels, labels[fold.is_held_out])
-    return fold.examples[fold.is_held_out | lacking].subsample(POINTS_SHOWN)
 
 
 def _curves(curves: dict[str, dict[str, list[float]]]) -> Figure:
@@ -151,25 +131,6 @@ def _tracks(real: Examples, generated: Tensor) -> Figure:
             panel.set_yscale("log")
             panel.yaxis.set_major_formatter("{x:g}")
             panel.minorticks_off()
-    return figure
-
-
-def _map(real: Examples, generated: Tensor) -> Figure:
-    points = Neighbours(real).place(torch.cat([real.windows, generated])).numpy()
-    tsne = TSNE(perplexity=min(30, len(real)), max_iter=400, init="random", random_state=0)
-    sides = zip(("real", "generated"), np.split(tsne.fit_transform(points), 2), strict=True)
-    count = len(real.names)
-    labels = real.labels.numpy()
-    colours = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
-    figure = Figure((10, 4.2 + 0.2 * math.ceil(count / LEGEND_COLUMNS)), layout="constrained")
-    panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    for panel, (side, places) in zip(panels, sides, strict=True):
-        dots = [
-            panel.scatter(*places[labels == label].T, s=9, color=colours(label % colours.N))
-            for label in range(count)
-        ]
-        panel.set(title=side, xticks=[], yticks=[])
-    figure.legend(dots, real.names, loc="outside lower center", frameon=False, ncols=LEGEND_COLUMNS)
     return figure
 
 

@@ -6,13 +6,13 @@ from msgspec import Struct
 from torch import Tensor
 
 from cloud_trainer.cross_validation import CommitteeValidation
-from cloud_trainer.data.dataset import Directions
+from cloud_trainer.data.dataset import Directions, Examples
 from cloud_trainer.data.folds import Fold
 from cloud_trainer.data.sequences import Sequences
 from cloud_trainer.fitting.run import Run
-from cloud_trainer.generator.fidelity import MAX_WINDOWS, Fidelity, measure_fidelity
+from cloud_trainer.generator.fidelity import Fidelity, measure_fidelity
 from cloud_trainer.generator.memorisation import Memorisation
-from cloud_trainer.generator.train import TrainedGenerator
+from cloud_trainer.generator.train import TrainedGenerator, hold_out_pieces
 from cloud_trainer.look_ahead.scores import AheadScores
 from cloud_trainer.look_ahead.train import TrainedLookAhead
 from cloud_trainer.memory.train import TrainedMemory
@@ -84,7 +84,7 @@ def measure_quality(
         return balanced_accuracy(predictions.argmax(1), examples.labels)
 
     recognizer = RecognizerQuality(
-        trained_on=f"real and {committee.source.adjective} windows",
+        trained_on=f"real and {'generated' if generator else 'jittered'} windows",
         directions=examples.directions,
         committee={
             name: MemberQuality(committee.weights[name], rate(log_probs))
@@ -101,7 +101,7 @@ def measure_quality(
         doubling=gain_from_doubling(novelty.labelled, run.seed),
         memory=memory_quality(memory.validated) if memory else None,
         recognizer=recognizer,
-        generator=_of_generator(run, generator, folds[0]) if generator else None,
+        generator=_of_generator(run, generator, examples) if generator else None,
         look_ahead=look_ahead.scores if look_ahead else None,
     )
 
@@ -128,9 +128,9 @@ def _of_unlabelled(novelty: TrainedNovelty) -> UnlabelledQuality | None:
     return UnlabelledQuality(len(novelty.familiar.groups.unique()), novelty.unlike_share)
 
 
-def _of_generator(run: Run, trained: TrainedGenerator, fold: Fold) -> GeneratorQuality:
-    held_out = fold.held_out().subsample(MAX_WINDOWS)
+def _of_generator(run: Run, trained: TrainedGenerator, examples: Examples) -> GeneratorQuality:
+    training, held_out = hold_out_pieces(examples)
     run.reseed("fidelity")
     generated = trained.generator.sample(held_out.labels)
-    fidelity = measure_fidelity(generated, held_out, fold.training())
+    fidelity = measure_fidelity(generated, held_out, training)
     return GeneratorQuality(fidelity, trained.memorisation, trained.retrained)

@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_runtime.arrays import Array
 from edge_runtime.bundle.manifest import (
+    CONTINUATION,
     GENERATOR,
     LOOK_AHEAD,
     MEMORY,
@@ -101,13 +102,18 @@ def _fits_schema(name: str, spec: ModelSpec, manifest: Manifest) -> bool:
 
     windows = {"windows": floats(manifest.schema.window, len(manifest.schema.features))}
     labels = len(manifest.labels)
+    label = TensorSpec(dtype="int32", shape=())
     if name == RECOGNIZER:
         inputs = windows
         outputs = {"probabilities": floats(labels), "novelty": floats()}
     elif name == GENERATOR and "noise" in spec.inputs:
-        label = TensorSpec(dtype="int32", shape=())
         inputs = {"noise": floats(*spec.inputs["noise"].shape), "label": label}
         outputs = windows
+    elif name == CONTINUATION and GENERATOR in manifest.models and "start" in spec.inputs:
+        window, features = windows["windows"].shape
+        overlap, *_ = *spec.inputs["start"].shape, 0
+        inputs = manifest.models[GENERATOR].inputs | {"start": floats(overlap, features)}
+        outputs = {"steps": floats(window - overlap, features)}
     elif name == LOOK_AHEAD and "ahead" in spec.outputs:
         inputs = windows
         steps = spec.outputs["ahead"].shape[:1]
@@ -120,7 +126,7 @@ def _fits_schema(name: str, spec: ModelSpec, manifest: Manifest) -> bool:
         inputs = windows | {"averages": floats(1 + len(averaging.spans), signals)}
         outputs = {"evidence": floats(2, labels), "novelty": floats()}
     else:
-        return name not in (GENERATOR, LOOK_AHEAD)  # a later version may add models
+        return name not in (GENERATOR, CONTINUATION, LOOK_AHEAD)  # a later version may add models
     return spec.inputs == inputs and spec.outputs.items() >= outputs.items()
 
 

@@ -10,6 +10,7 @@ FORMAT_VERSION = 2
 
 RECOGNIZER = "recognizer"
 GENERATOR = "generator"
+CONTINUATION = "continuation"
 LOOK_AHEAD = "look_ahead"
 MEMORY = "memory"
 

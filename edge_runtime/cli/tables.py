@@ -121,12 +121,15 @@ def log_summary(table: "TrackTable", schema: Schema, status: Array) -> None:
 
 def generate(
     bundle: BundleArgument,
-    count: Annotated[int, Option(min=1, help="How many windows to generate.")],
+    count: Annotated[int, Option(min=1, help="How many tracks to generate.")],
     out: TableOption,
     intention: Annotated[
         str | None, Option(help="Generate this label only. By default they take turns.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="The same seed gives the same windows.")] = 0,
+    steps: Annotated[
+        int | None, Option(min=1, help="Go on past one window, to tracks of this length.")
+    ] = None,
     backend: BackendOption = "auto",
     trusted_keys: TrustedKeysOption = None,
 ) -> None:
@@ -136,8 +139,9 @@ def generate(
 
     check_table_output(out, [bundle_path(bundle)])
     with open_model(bundle, backend, trusted_keys) as model:
-        write_table(generate_tracks(model, count, intention=intention, seed=seed), out)
-    log.info("wrote %s windows of %d steps to %s", f"{count:,}", model.manifest.schema.window, out)
+        write_table(generate_tracks(model, count, intention=intention, seed=seed, steps=steps), out)
+    length = steps or model.manifest.schema.window
+    log.info("wrote %s tracks of %s steps to %s", f"{count:,}", f"{length:,}", out)
 
 
 def plot(

@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from edge_runtime.arrays import Array
 from edge_runtime.backends.base import join
-from edge_runtime.bundle.manifest import GENERATOR, LOOK_AHEAD, ModelSpec
+from edge_runtime.bundle.manifest import CONTINUATION, GENERATOR, LOOK_AHEAD, ModelSpec
 from edge_runtime.errors import DataError
 from edge_runtime.server.clients import Clients, ClientState, Context, Refusal
 from edge_runtime.server.model_manager import LoadedModel, ModelManager
@@ -108,9 +108,10 @@ class InferenceService:
         count = max(map(len, inputs.values()), default=0)
         tensors = loaded.manifest.models[model].outputs.values()
         row_bytes = FLOAT32.itemsize * sum(math.prod(tensor.shape) for tensor in tensors)
-        cost = window_cost(loaded.schema, ahead=model in (LOOK_AHEAD, GENERATOR))
+        generates = model in (GENERATOR, CONTINUATION)
+        cost = window_cost(loaded.schema, ahead=generates or model == LOOK_AHEAD)
         with client.holding(count * row_bytes):
-            if model != GENERATOR:
+            if not generates:
                 return join(await self._runner.run_in_slices(loaded, run, count, cost))
             chunks = (partial(run, part) for part in slices_of(count, cost))
             return join([await self._runner.run_background(loaded, chunk) for chunk in chunks])

@@ -59,11 +59,23 @@ def test_compare_gives_each_experiment_a_row_and_its_default_is_what_distill_shi
     fresh.to_csv(tmp_path / "fresh.csv")
     cloud_trainer("simulate", "--out", tmp_path / "tracks.csv", "--tracks", 140)
     training = [tmp_path / "tracks.csv", "--settings", TINY_FILE]
-    printed = cloud_trainer("compare", *training, "--test", tmp_path / "fresh.csv", "--json")
+    printed = cloud_trainer(
+        "compare",
+        *training,
+        "--test",
+        tmp_path / "fresh.csv",
+        "--json",
+        "--picture",
+        tmp_path / "t-sne.svg",
+    )
     rows = {row["name"]: row["balanced_accuracy"] for row in json.loads(printed)}
     assert {"without distillation", "BiGRU with attention", "extra trees, summaries"} < set(rows)
     assert {WINDOW_ALONE, TREES_WITH_MEMORY} < set(rows)
-    assert len(rows) >= 15
+    assert {"SVM", "decision tree", "LSTM with attention", "TCN, BiGRU and attention"} < set(rows)
+    generators = {row["name"]: row["mmd"] for row in json.loads(printed) if row["mmd"] is not None}
+    assert [name.split("'")[0] for name in generators] == ["the student", "a VAE", "a GAN"]
+    assert max(generators.values()) < 0.05
+    assert "a GAN" in (tmp_path / "t-sne.svg").read_text()
     assert min(rows.values()) > 0.5
     assert min(rows[DEFAULT], rows["the committee itself"]) > 0.8
     assert "in the training data" not in caplog.text

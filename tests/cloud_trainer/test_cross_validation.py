@@ -7,14 +7,12 @@ from cloud_trainer.data.folds import make_folds
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.pseudo_labels import sources
 from cloud_trainer.pseudo_labels.committee import combine
-from cloud_trainer.pseudo_labels.sources import Generated, Jittered
-from cloud_trainer.report.page import windows_to_show
 from tests.support.training import TINY, examples_of, small_tracks
 
 
 def test_out_of_fold_answers_come_back_in_the_windows_order():
     examples = examples_of(small_tracks(per_label=30))
-    committee = validate_committee(Run(), make_folds(examples, 3, 0), Jittered(), TINY)
+    committee = validate_committee(Run(), make_folds(examples, 3, 0), TINY)
     assert (combine(committee.log_probs, committee.weights).argmax(1) == examples.labels).all()
 
 
@@ -24,8 +22,8 @@ def test_no_model_of_a_fold_learns_that_folds_labels():
     own = folds[1].is_held_out
     altered = replace(examples, labels=(examples.labels + own) % 3)
     other_folds = [fold.of(altered) for fold in folds]
-    before = validate_committee(Run(), folds, Jittered(), TINY)
-    after = validate_committee(Run(), other_folds, Jittered(), TINY)
+    before = validate_committee(Run(), folds, TINY)
+    after = validate_committee(Run(), other_folds, TINY)
     for name, log_probs in before.log_probs.items():
         assert torch.equal(log_probs[own], after.log_probs[name][own]), name
         assert not torch.equal(log_probs[~own], after.log_probs[name][~own]), name
@@ -37,32 +35,14 @@ def test_no_model_of_a_fold_learns_that_folds_labels():
     assert torch.equal(first, second)
 
 
-def test_only_the_fold_that_the_generator_never_saw_gets_its_windows():
-    examples = examples_of(small_tracks())
-    folds = make_folds(examples, 3, 0)
-    seen = folds[0].training()
-    copying = Generated(lambda labels: seen.windows[torch.randint(len(seen), labels.shape)])
-    generated = validate_committee(Run(), folds, copying, TINY).synthetic
-    jittered = validate_committee(Run(), folds, Jittered(), TINY).synthetic
-    pairs = zip(generated, jittered, strict=True)
-    assert [torch.equal(one.targets, other.targets) for one, other in pairs] == [False, True, True]
-
-
 def test_checkpointed_labels_are_not_given_to_other_windows(tmp_path, monkeypatch):
     folds = make_folds(examples_of(small_tracks()), 2, 0)
 
     def targets(run):
-        return validate_committee(run, folds, Jittered(), TINY).synthetic[0].targets
+        return validate_committee(run, folds, TINY).synthetic[0].targets
 
     before = targets(Run(checkpoints=tmp_path))
     monkeypatch.setattr(sources, "SHIFT", 2.0)
     after = targets(Run(checkpoints=tmp_path))
     assert not torch.equal(after, before)
     assert torch.equal(after, targets(Run()))
-
-
-def test_the_report_shows_labels_that_the_first_fold_lacks():
-    examples = examples_of(small_tracks(labels=12, per_label=2, rows=300))
-    fold = make_folds(examples, 5, 0)[0]
-    assert len(fold.held_out().labels.unique()) < 12
-    assert len(windows_to_show(fold).labels.unique()) == 12

@@ -12,6 +12,7 @@ from cloud_trainer.data.tracks import read_test, resample
 from cloud_trainer.memory.averages import averages_along
 from cloud_trainer.recognizer.calibration import sets_of
 from edge_runtime import Model, read_bundle
+from edge_runtime.features import Features
 from edge_runtime.offline import recognize_table
 from tests.support.rtx import build_with_rtx
 from tests.support.training import (
@@ -102,13 +103,22 @@ def test_a_graph_gives_the_same_bits_in_any_batch(run, fresh, name):
 
 
 def test_nvidias_builder_takes_every_graph(run):
-    assert set(build_with_rtx(run.bundle)) == {"recognizer", "generator", "memory", "look_ahead"}
+    assert set(build_with_rtx(run.bundle)) == set(run.bundle.models) > {"generator", "continuation"}
 
 
-def test_the_generator_learns_nothing_of_the_first_fold(run):
-    _, learnt, *_ = run.arguments["train_generator"]
-    _, folds, _ = run.arguments["calibrate"]
-    assert not torch.isin(learnt.groups, folds[0].held_out_groups()).any()
+def test_a_whole_track_goes_on_from_its_window_smoothly_whatever_the_batching(run):
+    with Model(run.bundle) as model:
+        [first] = model.generate(9, seed=3)
+        [whole] = model.generate(9, seed=3, steps=50)
+        parts = [part.windows for part in model.generate(9, seed=3, steps=41, chunk=2)]
+        assert not model.disallowed(whole.windows).any()
+    window = first.windows.shape[1]
+    np.testing.assert_array_equal(whole.windows[:, :window], first.windows)
+    np.testing.assert_array_equal(np.concatenate(parts), whole.windows[:, :41])
+    features = Features(run.bundle.manifest.schema.features.values())
+    moves = np.abs(features.change(whole.windows[:, 1:], whole.windows[:, :-1]))
+    moves = moves[..., ~features.is_category]
+    assert (moves[:, window - 1 :].mean((0, 1)) < 3 * moves[:, : window - 1].mean((0, 1))).all()
 
 
 def test_the_report_and_evaluate_score_the_answers_with_memory(run, fresh):

@@ -14,7 +14,6 @@ from edge_runtime.errors import OutputError
 from tests.support.training import (
     TINY,
     examples_of,
-    halves,
     quick_filter,
     small_schema,
     small_tracks,
@@ -74,7 +73,7 @@ def refusal(folder):
 
 def generator_weights(folder):
     with start_run(0, folder) as run:
-        trained = train_generator(run, *halves(examples_of(small_tracks(labels=2))), TINY)
+        trained = train_generator(run, examples_of(small_tracks(labels=2)), TINY)
     return {
         "teachers": trained.teachers.state_dict(),
         "student": trained.generator.student.state_dict(),

@@ -22,14 +22,16 @@ def test_the_figures_are_those_of_distill_and_only_changed_stages_run_again(tmp_
     def experiment(settings, jobs=1):
         """The table, and the stages that were run."""
         before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.pt")}
-        table = Experiment(settings, 0, list(Source), tmp_path).table([data], jobs)
+        table = Experiment(settings, 0, [Source.JITTER, Source.STUDENT], tmp_path).table(
+            [data], jobs
+        )
         written = [p for p in tmp_path.rglob("*.pt") if before.get(p) != p.stat().st_mtime_ns]
         return table, {path.parts[-3] for path in written}
 
     table, stages = experiment(TINY, jobs=2)
     memory = {"memory-networks", "memory"}
     assert (
-        stages == {"directions", "generator", "windows", "members", "real", "recognizer"} | memory
+        stages == {"directions", "generator", "windows", "members", "member", "recognizer"} | memory
     )
     assert list(table) == ["simulated", "mean"]
     again, stages = experiment(TINY)
@@ -37,13 +39,13 @@ def test_the_figures_are_those_of_distill_and_only_changed_stages_run_again(tmp_
     assert not stages
     assert experiment(with_overrides(TINY, {"memory": {"width": 8}}))[1] == memory
     fewer_nodes = with_overrides(TINY, {"recognizer": {"nodes": 2}})
-    assert experiment(fewer_nodes)[1] == {"real", "recognizer"} | memory
+    assert experiment(fewer_nodes)[1] == {"member", "recognizer"} | memory
 
     reported = distill(data / "train.csv.gz", settings=TINY).manifest.quality
     quality = reported["recognizer"]
     expected = {name: member["balanced_accuracy"] for name, member in quality["committee"].items()}
-    expected["committee"] = quality["committee_balanced_accuracy"]
-    expected["recognizer by student"] = quality["scores"]["balanced_accuracy"]
+    expected["committee by jitter"] = quality["committee_balanced_accuracy"]
+    expected["recognizer by jitter"] = quality["scores"]["balanced_accuracy"]
     expected[WITH_MEMORY] = reported["memory"]["scores"]["balanced_accuracy"]
     expected[CHANGES] = reported["memory"]["changes"] / 100
     assert (table["mean"][list(expected)] / 100).to_dict() == pytest.approx(expected, abs=0.002)

@@ -13,4 +13,6 @@ def simulated_examples() -> Examples:
 
 
 def untrained_teachers(codec: Codec, members: int) -> UNet:
-    return UNet(members, codec.shape, len(codec.one_hots), Settings().teachers.width)
+    return UNet(
+        members, codec.shape, len(codec.one_hots), codec.start_width, Settings().teachers.width
+    )

@@ -1,10 +1,16 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cloud_trainer.data.features import wrap
-from cloud_trainer.generator.codec import Codec, relative_angles
+from cloud_trainer.generator.categories import CategoryChain
+from cloud_trainer.generator.codec import Codec
+from cloud_trainer.generator.levels import relative_angles, smooth_quantiles
+from cloud_trainer.generator.resolution import Resolution
+from cloud_trainer.generator.whitening import Whitening
 from edge_runtime.features import Features
 from tests.support.training import FEATURES, examples_of, small_schema, small_tracks
 
@@ -61,3 +67,60 @@ def test_an_angle_is_taken_relative_to_one_that_it_follows_and_to_no_other():
     following = bearing + 180 * torch.randint(2, (500, 1)) + 3 * torch.randn(500, 1)
     matrix = relative_angles(torch.stack([following, unrelated, bearing], -1), 0)
     assert matrix.tolist() == [[1, 0, 0], [0, 1, 0], [-1, 0, 1]]
+
+
+@pytest.mark.parametrize(("steps", "size"), [(1, 2), (6, 2), (13, 5)])
+def test_a_category_comes_back_exactly_and_noise_changes_it_as_seldom(steps, size):
+    torch.manual_seed(0)
+    labels = torch.arange(4000) % 2
+    jumps = torch.rand(4000, steps) < torch.tensor([0.02, 0.3])[labels, None]
+    values = (jumps * torch.randint(size, jumps.shape)).cumsum(1).remainder(size).float()
+    chain = CategoryChain(values, size, labels, 2)
+    assert (chain.decode(chain.encode(values, labels), labels) == values).float().mean() > 0.999
+    made = chain.decode(torch.randn(4000, steps), labels)
+    for own in (labels == 0, labels == 1):
+        rates = [int((each[own].diff() != 0).sum()) for each in (made, values)]
+        assert rates[0] == pytest.approx(rates[1], rel=0.3)
+
+
+@pytest.mark.parametrize("steps", [6, 150])
+def test_whitening_takes_out_a_relation_between_features_and_noise_gets_it_back(steps):
+    torch.manual_seed(0)
+    first, other = torch.randn(2, 3000, steps)
+    values = torch.stack([first, 0.95 * first + 0.31 * other], -1)
+    whitening = Whitening(values)
+    white = whitening.encode(values)
+    torch.testing.assert_close(whitening.decode(white), values, atol=1e-4, rtol=0)
+    assert white.prod(-1).mean() < 0.5
+    assert whitening.decode(torch.randn_like(values)).prod(-1).mean() > 0.85
+
+
+def test_a_few_levels_give_quantiles_without_spikes_that_reach_past_them():
+    levels = torch.randn(40, 1, generator=torch.Generator().manual_seed(0))
+    [quantiles] = smooth_quantiles(levels)
+    assert quantiles.diff().min() > quantiles.diff().median() / 4
+    assert quantiles[0] < levels.min() < levels.max() < quantiles[-1]
+
+
+@pytest.mark.parametrize("step", [0.0, 0.01, 25.0, 64.0])
+def test_a_features_grid_is_found_and_none_is_made_up(step):
+    torch.manual_seed(0)
+    values = 100 + (step or 1) * torch.randn(300, 12, 1).cumsum(1)
+    values = (values / step).round() * step if step else values
+    resolution = Resolution(values, small_schema(12, ["height"]))
+    assert resolution.steps.tolist() == pytest.approx([step])
+    assert not resolution.has_two.any()
+
+
+def test_plateaus_and_a_grid_that_only_some_windows_have_come_back_exactly():
+    torch.manual_seed(0)
+    examples = examples_of(small_tracks(per_label=100), small_schema(features=["height"]))
+    moves = torch.randn(examples.windows.shape) * (torch.rand(examples.windows.shape) < 0.5)
+    heights = 5000 * torch.rand(len(moves), 1, 1) + 60 * moves.cumsum(1)
+    heights[::2] = (heights[::2] / 25).round() * 25
+    codec = Codec(replace(examples, windows=heights))
+    latents = codec.encode(heights, examples.labels)
+    decoded = codec.decode(latents + 0.05 * torch.randn_like(latents), examples.labels)
+    assert (decoded.diff(dim=1)[heights.diff(dim=1) == 0].abs() < 1e-3).all()
+    assert (decoded[::2] % 25 == 0).all()
+    assert (decoded[1::2] % 25 == 0).float().mean() < 0.1

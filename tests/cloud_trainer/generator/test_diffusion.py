@@ -34,8 +34,19 @@ def test_the_last_time_is_pure_noise():
 
 
 def test_a_stack_computes_what_its_members_do_alone():
-    stack, alone = UNet(3, (5, 4), 3, 8), UNet(1, (5, 4), 3, 8)
-    inputs = torch.randn(3, 7, 5, 4), torch.rand(3, 7), torch.randint(3, (3, 7))
+    stack, alone = UNet(3, (5, 4), 3, 2, 8), UNet(1, (5, 4), 3, 2, 8)
+    inputs = (
+        torch.randn(3, 7, 5, 4),
+        torch.rand(3, 7),
+        torch.randint(3, (3, 7)),
+        torch.randn(3, 7, 2),
+    )
     alone.load_state_dict({name: weight[1:2] for name, weight in stack.state_dict().items()})
     torch.testing.assert_close(stack(*inputs)[0][1:2], alone(*(part[1:2] for part in inputs))[0])
     assert new_student(stack).width == 4
+
+
+@pytest.mark.parametrize(("shape", "width"), [((6, 12), 32), ((1024, 4), 32), ((12, 40), 8)])
+def test_a_networks_size_is_known_before_it_is_made(shape, width):
+    size = UNet(1, shape, 7, 2 * shape[1], width).size
+    assert UNet.size_of(shape, 7, width) == pytest.approx(size, rel=0.15)

@@ -5,7 +5,7 @@ from cloud_trainer.fitting.run import Run
 from cloud_trainer.generator import memorisation, teachers, train
 from cloud_trainer.generator.fidelity import measure_fidelity
 from cloud_trainer.generator.memorisation import Memorisation, Neighbours
-from cloud_trainer.generator.train import train_generator
+from cloud_trainer.generator.train import hold_out_pieces, train_generator
 from cloud_trainer.settings import with_overrides
 from edge_runtime.errors import TrainingError
 from tests.support.training import TINY, examples_of, halves, small_schema, small_tracks
@@ -19,7 +19,7 @@ def test_student_and_teachers_give_each_label_its_own_climb_and_category(at_once
         "student": {"steps": 100, "paths": 1000, "path_steps": 150},
     }
     trained = train_generator(
-        Run(), *halves(examples_of(small_tracks(per_label=200))), with_overrides(TINY, longer)
+        Run(), examples_of(small_tracks(per_label=100)), with_overrides(TINY, longer)
     )
     labels = torch.arange(600) % 3
     for sample in (trained.generator.sample, trained.sample_teachers):
@@ -36,10 +36,24 @@ def test_two_hundred_labels_train_even_if_some_are_left_without_a_window(kept_va
     schema = small_schema(features=["height", "course", "mode"])
     training, held_out = halves(examples_of(small_tracks(labels=200, per_label=6), schema))
     held_out = held_out[held_out.labels > 20]
-    generator = train_generator(Run(), training, held_out, TINY).generator
+    generator = train_generator(Run(), training, TINY).generator
     assert generator.sample(torch.arange(200)).isfinite().all()
     fidelity = measure_fidelity(generator.sample(held_out.labels), held_out, training)
     assert fidelity.windows == len(held_out)
+
+
+@pytest.mark.parametrize(("per_label", "rows"), [(3, 400), (60, 6), (2, 8)])
+def test_the_generator_learns_of_every_label_and_is_stopped_by_steps_that_it_never_saw(
+    per_label, rows
+):
+    examples = examples_of(small_tracks(per_label=per_label, rows=rows))
+    training, held_out = hold_out_pieces(examples)
+    assert len(held_out)
+    assert len(training.labels.unique()) == 3
+    assert (training.positions - held_out.positions[:, None]).abs().min() >= examples.schema.window
+    if rows > 100:
+        assert torch.equal(training.groups.unique(), examples.groups.unique())
+        assert len(training) > 0.85 * len(examples)
 
 
 def test_teachers_past_the_limit_are_refused_before_any_training():
@@ -47,7 +61,7 @@ def test_teachers_past_the_limit_are_refused_before_any_training():
     examples = examples_of(small_tracks())
     wide = with_overrides(TINY, {"teachers": {"width": 4096}})
     with pytest.raises(TrainingError, match=r"over the limit .*teachers\.width"):
-        train_generator(run, examples, examples, wide)
+        train_generator(run, examples, wide)
     assert not run.curves
 
 

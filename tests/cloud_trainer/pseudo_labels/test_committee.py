@@ -31,8 +31,8 @@ def test_naive_bayes_finds_a_band_and_distrusts_noise():
 def test_the_member_that_is_right_gets_the_weight():
     examples = examples_of(small_tracks(per_label=200))
     logits = {name: 2 * torch.randn(len(examples), 3) for name in PRIOR_WEIGHTS}
-    logits["extra trees"] = 3 * F.one_hot(examples.labels) + torch.randn(len(examples), 3)
+    logits["boosted trees"] = 3 * F.one_hot(examples.labels) + torch.randn(len(examples), 3)
     log_probs = {name: values.log_softmax(1) for name, values in logits.items()}
     weights = weigh_members(log_probs, examples)
     assert (combine(log_probs, weights).argmax(1) == examples.labels).float().mean() > 0.9
-    assert weights.pop("extra trees") > 5 * max(weights.values())
+    assert weights.pop("boosted trees") > 5 * max(weights.values())
