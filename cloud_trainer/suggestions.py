@@ -26,6 +26,7 @@ from edge_runtime.tables.table import TrackTable
 from edge_runtime.tables.times import time_cells
 from edge_runtime.tables.writing import check_table_output, write_table
 from edge_runtime.tracking.batches import time_order
+from edge_runtime.tracking.moves import Moves
 
 REASON = "reason"
 MIN_STRETCH = 4  # windows' lengths
@@ -128,7 +129,7 @@ class _Stretches:
         features = Features(manifest.schema.features.values())
         values = features.mark_missing(table.values[rows])
         with np.errstate(all="ignore"):
-            changes = features.change(values, np.roll(values, 1, 0))
+            changes = Moves(manifest.schema).changes(values, np.roll(values, 1, 0))
             rates = np.abs(changes) / np.diff(table.times[rows], prepend=np.nan)[:, None]
         rates[np.diff(numbers, prepend=-1) > 0] = np.nan
         traits = [means(np.delete(values, features.angles, 1)), means(rates)]

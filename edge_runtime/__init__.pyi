@@ -8,4 +8,4 @@ from .offline import recognize as recognize
 from .schema import Schema as Schema
 from .schema import load_schema as load_schema
 from .tracking.tracker import Tracker as Tracker
-from .tracking.tracker import Updates as Updates
+from .updates import Updates as Updates

@@ -1,4 +1,4 @@
-"""The kinds of feature. Each says which values it allows, and how it moves between two of them."""
+"""The kinds of feature. Each says which values it allows."""
 
 import math
 import re
@@ -20,7 +20,6 @@ NO_ID = frozenset([*NO_VALUE, "undefined", "unknown", "nil", "(null)", "n.a.", "
 Quantity = Literal["altitude", "groundspeed", "track", "vertical_rate", "latitude", "longitude"]
 Kind = TypeVar("Kind", bound="_Kind")
 
-_CIRCLE = 360.5  # degrees, with room for rounding
 _LARGEST = float(np.finfo(np.float32).max)
 _SMALLEST_POSITIVE = float(np.finfo(np.float32).tiny)
 
@@ -125,23 +124,13 @@ def short_way(degrees: Floats) -> Floats:
     return degrees - 360 * turns
 
 
-def _turn(later: Floats, earlier: Floats) -> Floats:
-    """Degrees turned. A leap off the circle, as to a code such as 511, is beyond any limit."""
-    turn = later - earlier
-    leaves_circle = (np.abs(later) > _CIRCLE) != (np.abs(earlier) > _CIRCLE)
-    if not np.count_nonzero(leaves_circle):
-        return short_way(turn)
-    return np.where(leaves_circle & (np.abs(turn) > 90), np.copysign(1e6, turn), short_way(turn))
-
-
 class Features:
-    """The arithmetic of rows of values, [..., features], each column by its kind."""
+    """What the schema allows in rows of values, [..., features]."""
 
     def __init__(self, features: Iterable[Feature]) -> None:
         kinds = list(features)
         self.angles: Ints = np.flatnonzero([isinstance(kind, Angle) for kind in kinds])
         self.is_category: Mask = np.array([isinstance(kind, Category) for kind in kinds])
-        self._logged = [at for at, kind in enumerate(kinds) if getattr(kind, "scale", "") == "log"]
         # Rounded like the values, so that a value given as exactly the bound is inside it.
         bounds = np.clip([kind.bounds() for kind in kinds], -_LARGEST, _LARGEST)
         self._low, self._high = np.ascontiguousarray(bounds.T, np.float32)
@@ -166,21 +155,3 @@ class Features:
         broken |= values < self._low
         broken |= values > self._high
         return broken
-
-    def change(self, later: Floats, earlier: Floats) -> Floats:
-        """How far each value moved: angles the short way round, and log scales by their ratio."""
-        change: Floats = later - earlier
-        for column in self._logged:
-            change[..., column] = np.log(later[..., column] / earlier[..., column])
-        change[..., self.angles] = _turn(later[..., self.angles], earlier[..., self.angles])
-        return change
-
-    def interpolate(self, later: Floats, earlier: Floats, share: Floats) -> Floats:
-        """Go `share` of the way back from each later row to the earlier. Categories are held."""
-        change = np.subtract(earlier, later, dtype=np.float64)  # in float32, bounds could break
-        change[:, self.angles] = short_way(change[:, self.angles])
-        between: Floats = later + change * share[:, None]
-        angles = between[:, self.angles]
-        between[:, self.angles] = angles - 360 * np.floor(angles / 360)
-        between[:, self.is_category] = earlier[:, self.is_category]
-        return between

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,8 +26,10 @@ from edge_runtime.bundle.manifest import (
 )
 from edge_runtime.errors import BundleError, DataError
 from edge_runtime.features import Features
-from edge_runtime.limits import Limits
 from edge_runtime.reasons import Reasons
+
+if TYPE_CHECKING:
+    from edge_runtime.tracking.moves import Moves
 
 MAX_REASONS = 3
 MAX_GENERATED_STEPS = 100_000
@@ -59,7 +63,6 @@ class Model(AbstractContextManager["Model"]):
         self.bundle = bundle
         self.manifest = bundle.manifest
         self._features = Features(self.manifest.schema.features.values())
-        self._limits = Limits(self.manifest.schema, self.manifest.change_limits)
         self._reasons = Reasons(self.manifest, self._run_valid)
         self.backend_name, self._backends = load_models(bundle, backend)
 
@@ -101,7 +104,10 @@ class Model(AbstractContextManager["Model"]):
         outputs = self.infer(inputs)
         answers = answers_of(outputs["probabilities"], outputs["novelty"], self.manifest.plausible)
         answers = self.explain(answers, inputs, ahead=ahead, reasons=reasons)
-        np.maximum(answers.status, self._hold_a_jump(windows), out=answers.status)  # UNFAMILIAR
+        if self.manifest.change_limits:
+            answers.status[self._moves.hold_a_jump(windows) & (answers.status == 0)] = (
+                Status.UNFAMILIAR
+            )
         return _invalid_where(self.disallowed(windows), answers)
 
     def disallowed(self, windows: Floats) -> Mask:
@@ -188,14 +194,11 @@ class Model(AbstractContextManager["Model"]):
             raise DataError(f"`label` runs from 0 to {labels - 1}")
         return self._run_valid(name, inputs)
 
-    def _hold_a_jump(self, windows: Floats) -> Mask:
-        """Mark each window in which a value moves beyond its change limit in one step."""
-        period, _ = self.manifest.schema.timing()
-        with np.errstate(all="ignore"):
-            reach = self._limits.reach(period)
-            jumps = np.abs(self._features.change(windows[:, 1:], windows[:, :-1])) > reach
-        counts: Ints = np.count_nonzero(jumps, axis=(1, 2))
-        return counts > 0
+    @cached_property
+    def _moves(self) -> "Moves":
+        from edge_runtime.tracking.moves import Moves  # only here, since Numba is slow to import
+
+        return Moves(self.manifest.schema, self.manifest.change_limits)
 
     def _run_valid(self, name: str, inputs: Arrays) -> dict[str, Array]:
         if rows_in(inputs):

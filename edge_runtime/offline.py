@@ -23,7 +23,7 @@ from edge_runtime.schema import PER_SECOND, Schema
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.sources import is_pandas
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tracking.batches import abreast_order, window_batches
+from edge_runtime.tracking.batches import time_order, window_batches
 from edge_runtime.tracking.tracker import Tracker, Windowed
 
 GENERATED_ROWS = 1 << 16  # in one part of a generated table
@@ -74,7 +74,7 @@ def recognize_table(
     model.check_request(ahead=ahead)
     count = MAX_REASONS if reasons else 0
     tracker = Tracker(model)
-    order = abreast_order(table)
+    order = time_order(table)
     running: deque[tuple[Windowed, Future[dict[str, Array]]]] = deque()
     parts: list[Future[Answers]] = []
 

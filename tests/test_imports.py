@@ -13,6 +13,7 @@ HEAVY = {
     "cuda",
     "grpc",
     "matplotlib",
+    "numba",
     "onnxruntime",
     "pyarrow",
     "tensorrt_rtx",

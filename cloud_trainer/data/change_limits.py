@@ -18,8 +18,10 @@ from edge_runtime.features import Features
 from edge_runtime.schema import Schema
 from edge_runtime.tables.table import TrackTable
 from edge_runtime.tracking.batches import time_order
+from edge_runtime.tracking.moves import Moves
 from edge_runtime.tracking.screening import SPIKE_SHARE, UNDONE_SHARE
-from edge_runtime.tracking.tracker import Updates, Windower
+from edge_runtime.tracking.tracker import Windower
+from edge_runtime.updates import Updates
 
 MAX_ROWS = 200_000
 STRETCH_ROWS = 200  # a larger table is sampled in stretches of so many consecutive rows
@@ -63,7 +65,7 @@ def learn_change_limits(table: TrackTable, schema: Schema) -> ChangeLimits:
     sample = _sample(table, features)
     changes = {}
     for column, name in enumerate(schema.features):
-        own = _changes(sample, column, features, max_gap=schema.timing()[1])
+        own = _changes(sample, column, Moves(schema), max_gap=schema.timing()[1])
         if not features.is_category[column] and np.count_nonzero(own.signed) >= MIN_MOVES:
             changes[name] = own
     if not changes:
@@ -91,13 +93,13 @@ def _sample(table: TrackTable, features: Features) -> _Sample:
     return sample[usable & ~features.out_of_bounds(values).any(axis=1)]
 
 
-def _changes(sample: _Sample, column: int, features: Features, max_gap: float) -> _Changes:
+def _changes(sample: _Sample, column: int, moves: Moves, max_gap: float) -> _Changes:
     rows = np.flatnonzero(~np.isnan(sample.values[:, column]))
     elapsed = np.diff(sample.times[rows])
     follows = (np.diff(sample.track[rows]) == 0) & (elapsed > 0) & (elapsed <= max_gap)
     earlier = rows[:-1][follows]
     later = rows[1:][follows]
-    change = features.change(sample.values[later], sample.values[earlier])[:, column]
+    change = moves.changes(sample.values[later], sample.values[earlier])[:, column]
     left = np.append(np.inf, np.abs(change[1:] + change[:-1]))[: len(change)]
     undoes = left < UNDONE_SHARE * np.abs(change)
     spike = undoes | np.roll(undoes, -1)

@@ -24,7 +24,7 @@ from edge_runtime.tables.reading import in_seconds, open_file, read_tracks
 from edge_runtime.tables.sources import Column, FrameSource, Source
 from edge_runtime.tables.table import TrackTable
 from edge_runtime.tracking.batches import time_order
-from edge_runtime.tracking.resampling import TIME_ROUNDING
+from edge_runtime.tracking.state import TIME_ROUNDING
 
 RESULT_ID = "track_id"  # what results call the id and the label, under any schema
 RESULT_LABEL = "intention"

@@ -21,10 +21,10 @@ from cloud_trainer.fitting.sampling import rows_within
 from edge_runtime.arrays import Array, Floats, Ints
 from edge_runtime.bundle.manifest import ChangeLimits
 from edge_runtime.errors import DataError
-from edge_runtime.features import Features
 from edge_runtime.schema import DEFAULT_SCHEMA, Schema, load_schema
 from edge_runtime.tables.table import TrackTable
 from edge_runtime.tracking.batches import time_order, window_batches
+from edge_runtime.tracking.moves import Moves
 from edge_runtime.tracking.tracker import Windower
 from edge_runtime.tracking.unused import unused_rows
 
@@ -288,12 +288,12 @@ def _served_windows(table: TrackTable, windower: Windower, status: Array) -> Ite
     for rows, batch in window_batches(table, windower, time_order(table)):
         status[rows] = batch.status
         answered = batch.window_of_row >= 0
-        # A batch's windows are in the order of their slots, and its rows in that of their tracks.
-        first_answered = np.sort(np.unique(batch.window_of_row[answered], return_index=True)[1])
+        first_answered = np.unique(batch.window_of_row[answered], return_index=True)[1]
         used = batch.window_of_row[answered][first_answered]
         row = rows[answered][first_answered]
         track = table.track[row]
-        new = _Served(batch.windows[used], row, track, batch.origin[used], batch.step[used])
+        places = batch.places[used]
+        new = _Served(batch.windows[used], row, track, places["origin"], places["step"])
         served = carried.followed_by(new).revised()
         # The last window waits, since the next batch may revise it.
         yield served.take(np.s_[:-1])
@@ -319,8 +319,7 @@ def _new_steps(served: _Served, table: TrackTable, schema: Schema) -> Array:
     gap = advance[between] - window + 1  # from one window's last step to the next one's first
     into_gap = (counts.repeat(counts) - to_end)[between]
     earlier = served.windows[owner[between] - 1, -1]
-    features = Features(schema.features.values())
-    values[between] = features.interpolate(values[between], earlier, 1 - into_gap / gap)
+    values[between] = Moves(schema).between(values[between], earlier, 1 - into_gap / gap)
 
     row = served.row[owner]
     label_before = np.where(advance < 0, -1, table.label[served.row[owner - 1]])

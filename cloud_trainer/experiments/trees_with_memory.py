@@ -15,8 +15,8 @@ from cloud_trainer.data.summaries import changes_and_gaps, summarise
 from cloud_trainer.metrics import balanced_accuracy
 from cloud_trainer.pseudo_labels.members import probabilities_of
 from edge_runtime.arrays import Floats
+from edge_runtime.compiled import compiled
 from edge_runtime.features import Angle
-from edge_runtime.tracking.scan import Scan
 
 # In windows' lengths. The first smoothing is as good as none.
 SPANS = (1, 4, 16, 64)
@@ -60,13 +60,17 @@ def trees_with_memory(
 
 def moving_means(values: Floats, tracks: Sequences, span: float) -> Floats:
     """[n, columns]: each track's mean so far, in which a value fades by 1/e in `span` windows."""
-    track = tracks.tracks().numpy()
-    kept = np.exp(-tracks.elapsed.double().numpy() / (span * tracks.schema.window))[:, None]
-    counted = np.hstack([np.ones((len(values), 1)), values])
-    states = np.zeros((track[-1] + 1, 2, counted.shape[1]))
-    scan = Scan(track, np.ones(len(track), bool))
-    sums: Floats = scan.run(states, lambda sums, kept, new: sums * kept + new, kept, counted)
+    kept = np.exp(-tracks.elapsed.double().numpy() / (span * tracks.schema.window))
+    sums = _fading_sums(np.hstack([np.ones((len(values), 1)), values]), kept)
     return sums[:, 1:] / sums[:, :1]
+
+
+@compiled
+def _fading_sums(values: Floats, kept: Floats) -> Floats:
+    for row in range(1, len(values)):
+        for column in range(values.shape[1]):
+            values[row, column] += kept[row] * values[row - 1, column]
+    return values
 
 
 def _smoothed_answers(probabilities: Tensor, tracks: Sequences, smoothing: float) -> Tensor:

@@ -27,9 +27,14 @@ class Generator(nn.Module):
         self.student = student
         self.codec = codec
         self.sampling_steps = sampling_steps
+        self.spread = nn.Buffer(torch.ones(codec.shape[1], device=codec.device))
+
+    def widen(self, factor: float) -> None:
+        """Spread its windows' continuous latents further than the student does."""
+        self.spread[: self.codec.columns.count] = factor
 
     def forward(self, noise: Tensor, label: Tensor) -> Tensor:
-        return self.codec.decode(self.path(noise, label)[-1], label.long())
+        return self.codec.decode(self.path(noise, label)[-1] * self.spread, label.long())
 
     def path(self, noise: Tensor, label: Tensor, start: Tensor | None = None) -> list[Tensor]:
         """The latents after each sampling step. `start` is as the codec describes it."""

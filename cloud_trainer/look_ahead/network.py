@@ -9,7 +9,7 @@ from cloud_trainer.fitting.sampling import in_chunks
 from cloud_trainer.recognizer.bigru import BiGruAttention
 from cloud_trainer.recognizer.layers import Dense
 from cloud_trainer.recognizer.network import ShippedRecognizer
-from cloud_trainer.recognizer.signals import Encoder, StepInputs
+from cloud_trainer.recognizer.signals import Encoder, StepInputs, softmax_first
 
 HISTORY = 12  # the latest steps that a forecast reads; each one lengthens the unrolled graph
 
@@ -63,15 +63,17 @@ class Transitions(nn.Module):
         """`counts`, [HORIZON, now, later], are the rates to start from."""
         super().__init__()
         labels = counts.shape[-1]
-        self.usual = nn.Parameter(counts.log().log_softmax(-1))
-        self.is_change = nn.Buffer(1 - torch.eye(labels))
+        self.usual = nn.Parameter(
+            counts.log().log_softmax(-1).permute(2, 0, 1)[..., None].contiguous()
+        )
+        self.is_change = nn.Buffer(1 - torch.eye(labels)[:, None, :, None])
         self.signs = Dense(state, HORIZON * 2 * labels, gain=0.0)  # of leaving, and of arriving
 
     def forward(self, state: Tensor) -> Tensor:
-        """[width, batch] to logits, [batch, HORIZON, now, later]."""
-        signs = self.signs(state).T.unflatten(1, (HORIZON, 2, -1))
-        leaving = signs[:, :, 0, :, None]
-        arriving = signs[:, :, 1, None, :]
+        """[width, batch] to logits, [later, HORIZON, now, batch]."""
+        leaving, arriving = self.signs(state).unflatten(0, (2, -1))
+        leaving = leaving.unflatten(0, (HORIZON, -1))
+        arriving = arriving.unflatten(0, (-1, HORIZON, 1))
         logits: Tensor = self.usual + self.is_change * (leaving + arriving)
         return logits
 
@@ -87,9 +89,10 @@ class Outlook(nn.Module):
     def forward(self, windows: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From the `present` probabilities: those ahead, the forecast, and the transitions."""
         movements, state = self.forecaster(windows)
-        transitions = self.transitions(state).softmax(-1)
-        ahead = (present[:, None, :, None] * transitions).sum(2)
-        return ahead, self.forecaster.steps_after(windows, movements), transitions
+        transitions = softmax_first(self.transitions(state))  # [later, HORIZON, now, batch]
+        ahead = (present.T * transitions).sum(2).permute(2, 1, 0)
+        forecast = self.forecaster.steps_after(windows, movements)
+        return ahead, forecast, transitions.permute(3, 1, 2, 0)
 
     def predict(self, windows: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """[n, HORIZON, labels] and [n, HORIZON, features], on the CPU."""

@@ -63,7 +63,9 @@ def train_look_ahead(
         return (error.abs() / forecaster.unit).mean((1, 2))
 
     def change_error(windows: Tensor, _: Tensor, labels: Tensor, later_labels: Tensor) -> Tensor:
-        from_any = transitions(forecaster(windows)[1])  # [n, HORIZON, now, later]
+        from_any = transitions(forecaster(windows)[1]).permute(
+            3, 1, 2, 0
+        )  # [n, HORIZON, now, later]
         logits = from_any.take_along_dim(labels[:, None, None, None], 2)[:, :, 0]
         return F.cross_entropy(logits.mT, later_labels, reduction="none").mean(1)
 

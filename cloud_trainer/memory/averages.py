@@ -11,9 +11,8 @@ from cloud_trainer.fitting.sampling import sample_within
 from edge_runtime.arrays import Array
 from edge_runtime.bundle.manifest import Averaging
 from edge_runtime.schema import Schema
-from edge_runtime.signals import StepSignals
-from edge_runtime.tracking.memory import Steps, average, blank_states
-from edge_runtime.tracking.scan import Scan
+from edge_runtime.tracking.advance import PLACE
+from edge_runtime.tracking.averages import Averages
 
 SPANS = (1, 4, 32)  # in windows' lengths
 
@@ -36,24 +35,21 @@ def choose_averaging(examples: Examples) -> Averaging:
     )
 
 
-def steps_of(elapsed: Tensor, window: int, averaging: Averaging) -> Steps:
-    """For windows track after track, as in `Sequences`."""
-    tracks = elapsed.isinf().cumsum(0).numpy() - 1
-    scan = Scan(tracks, np.ones(len(tracks), bool))
-    return Steps.of(scan, elapsed.double().numpy(), window, averaging)
-
-
-def new_states(blank: Array, steps: Steps) -> Array:
-    """The states of all the tracks of these steps, before they begin."""
-    return np.zeros((int(np.isinf(steps.elapsed).sum()), *blank.shape), blank.dtype)
+def places_of(elapsed: Tensor) -> Array:
+    """For windows track after track, as in `Sequences`. One state serves each track in turn."""
+    places = np.zeros(len(elapsed), PLACE)
+    places["elapsed"] = elapsed.numpy()
+    places["advances"] = True
+    return places
 
 
 def averages_of(windows: Tensor, elapsed: Tensor, schema: Schema, averaging: Averaging) -> Tensor:
     """[n, 1 + spans, signals], as serving would give them to the memory model."""
-    signals = StepSignals(schema, averaging)
-    steps = steps_of(elapsed, schema.window, averaging)
-    states = new_states(blank_states(averaging, signals.count, 0)["sums"], steps)
-    return torch.from_numpy(average(states, steps, signals.of_newest(windows.numpy()), averaging))
+    averages = Averages(schema, averaging)
+    places = places_of(elapsed)
+    return torch.from_numpy(
+        averages.advance(averages.blank[None], places, windows.contiguous().numpy())
+    )
 
 
 def averages_along(sequences: Sequences, averaging: Averaging) -> Tensor:

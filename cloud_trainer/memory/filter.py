@@ -13,19 +13,19 @@ from torch import Tensor
 
 from cloud_trainer.data.dataset import balanced_weights, effective_count
 from cloud_trainer.data.sequences import PIECE_WINDOWS, Sequences, pieces_within
-from cloud_trainer.memory.averages import averages_along, new_states, steps_of
+from cloud_trainer.memory.averages import averages_along, places_of
 from cloud_trainer.memory.network import Evidence
 from cloud_trainer.recognizer.calibration import Scaling, brier_score
 from edge_runtime.arrays import Array, Floats
 from edge_runtime.bundle.manifest import Averaging, Filter
-from edge_runtime.tracking.memory import Belief, Steps, blank_states
+from edge_runtime.tracking.belief import Belief
 
 MARGIN = 0.6  # so another label takes over once it is 1.8 times as likely
 UNSEEN_CHANGES = 0.3  # from each label, shared among the others, so that any change stays possible
 JOINED_SHARE = 0.25  # of the loss, for tracks that were joined to make their label change
 UNREST_COST = 0.05  # of a whole change of the probabilities within a window's length
 PRIOR_COST = 0.2  # of a parameter's squared distance from its start, in logs, for one episode
-MAX_PIECE = 512  # windows; the time of a fit grows with its longest track
+MAX_PIECE = 512  # windows, so that the pieces come from many tracks
 ITERATIONS = 10
 BOUNDS = (1e-3, 5.0)  # of every parameter
 
@@ -77,7 +77,7 @@ class Trail:
         return Trail(tracks.schema.window, averaging, transitions, *columns)
 
     def pieces(self, limit: int) -> "Trail":
-        """About so many of its windows, in tracks that are short enough to fit on quickly."""
+        """About so many of its windows, in tracks that are cut short."""
         length = min(PIECE_WINDOWS * self.window, MAX_PIECE)
         kept, opens = pieces_within(self.elapsed, self.labels, self.groups, length, limit)
         cut = replace(self, elapsed=self.elapsed.where(~opens, torch.inf))
@@ -88,21 +88,23 @@ class Trail:
         return replace(self, **{name: column_of([self, other], name) for name in _COLUMNS})
 
     @cached_property
-    def steps(self) -> Steps:
-        return steps_of(self.elapsed, self.window, self.averaging)
+    def places(self) -> Array:
+        return places_of(self.elapsed)
 
     def logits(self, settings: Filter) -> Tensor:
-        belief = Belief(structs.replace(settings, transitions=_rows_of(self.transitions)))
-        logits = belief.logits(self._states("belief"), self.steps, self.evidence.numpy())
-        return torch.from_numpy(logits)
+        belief = self._belief(settings)
+        states = belief.blank["belief"][None]
+        return torch.from_numpy(belief.logits(states, self.places, self.evidence.numpy()))
 
     def probabilities(self, settings: Filter) -> Tensor:
         """As serving would give them."""
-        logits = self.logits(settings).numpy()
-        return torch.from_numpy(Belief(settings).hold(self._states("answer"), self.steps, logits))
+        belief = self._belief(settings)
+        states = belief.blank["answer"][None]
+        return torch.from_numpy(belief.hold(states, self.places, self.logits(settings).numpy()))
 
-    def _states(self, name: str) -> Array:
-        return new_states(blank_states(self.averaging, 0, len(self.transitions))[name], self.steps)
+    def _belief(self, settings: Filter) -> Belief:
+        own = structs.replace(settings, transitions=_rows_of(self.transitions))
+        return Belief(own, self.window, self.averaging)
 
 
 def column_of(trails: Sequence[Trail], name: str) -> Any:

@@ -7,8 +7,8 @@ from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.features import safe_std
 from cloud_trainer.fitting.sampling import in_chunks, rows_within
 from cloud_trainer.recognizer.layers import Dense
-from cloud_trainer.recognizer.network import Recognizer, softmax_first
-from cloud_trainer.recognizer.signals import Encoder, Signals
+from cloud_trainer.recognizer.network import Recognizer
+from cloud_trainer.recognizer.signals import Encoder, Signals, softmax_first
 from cloud_trainer.recognizer.thresholds import Thresholds
 from edge_runtime.bundle.manifest import Averaging
 from edge_runtime.signals import StepSignals
@@ -80,7 +80,7 @@ class TrackEncoder(nn.Module):
 
 
 class Tamed(nn.Module):
-    """[features, batch], near 1 in size, with long tails brought in as by a logarithm."""
+    """[features, batch], near 1 in size, with long tails brought in as by a fourth root."""
 
     def __init__(self, sample: Tensor) -> None:
         super().__init__()
@@ -91,7 +91,8 @@ class Tamed(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         standard = (features - self.centre) * self.gain
-        return 1.5 * standard.sign() * (1 + standard.abs()).log()
+        root = (1 + standard.abs()).sqrt()  # ONNX Runtime's logarithm is twenty times as slow
+        return standard * 2 / (root * root.sqrt())
 
 
 class MemoryNetwork(nn.Module):

@@ -14,23 +14,30 @@ from cloud_trainer.recognizer.layers import Dense
 from cloud_trainer.settings import NoveltySettings
 
 SMALLEST = 3e-4  # of a feature's mean size; below this, it is as good as 0
+MIN_SPREAD = 0.1  # of its logarithm
 NOISE = 0.25  # on the scaled features
 WEIGHT_DECAY = 0.05
 
 
 class Magnitudes(nn.Module):
-    """The logarithm of each feature's size, so that another unit is a shift. [features, batch]."""
+    """Nearly the log of each feature's size, so that another unit is a shift. [features, batch]."""
 
     def __init__(self, sample: Tensor) -> None:
         super().__init__()
         floor = SMALLEST * sample.abs().mean(0).clamp(min=1e-20)
-        logarithms = (sample.abs() + floor).log()
+        roots = _sixteenth_root(sample.abs() + floor)
+        centre = roots.mean(0)
         self.floor = nn.Buffer(floor[:, None])
-        self.centre = nn.Buffer(logarithms.mean(0)[:, None])
-        self.gain = nn.Buffer(1 / safe_std(logarithms).clamp(min=0.1)[:, None])
+        self.centre = nn.Buffer(centre[:, None])
+        self.gain = nn.Buffer(1 / safe_std(roots).maximum(MIN_SPREAD / 16 * centre)[:, None])
 
     def forward(self, features: Tensor) -> Tensor:
-        return ((features.abs() + self.floor).log() - self.centre) * self.gain
+        return (_sixteenth_root(features.abs() + self.floor) - self.centre) * self.gain
+
+
+def _sixteenth_root(sizes: Tensor) -> Tensor:
+    """Within a few decades it has a logarithm's shape, at a fifth of its cost."""
+    return sizes.sqrt().sqrt().sqrt().sqrt()
 
 
 class Discriminator(nn.Module):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cloud_trainer.recognizer.layers import Dense
+from cloud_trainer.recognizer.signals import softmax_first, sum_first
 
 
 class StepAttention(nn.Module):
@@ -17,8 +18,8 @@ class StepAttention(nn.Module):
         self.score = Dense(width // 2, 1)
 
     def forward(self, states: Tensor) -> Tensor:
-        attention = self.score(self.key(states).tanh()).softmax(0)  # [steps, 1, batch]
-        return torch.cat([(attention * states).sum(0), states[-1]])
+        attention = softmax_first(self.score(self.key(states).tanh()))  # [steps, 1, batch]
+        return torch.cat([sum_first(attention * states), states[-1]])
 
 
 class BiGruAttention(nn.Module):

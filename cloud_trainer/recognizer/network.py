@@ -12,7 +12,14 @@ from cloud_trainer.fitting.sampling import in_chunks
 from cloud_trainer.recognizer.bigru import BiGruAttention
 from cloud_trainer.recognizer.calibration import Scaling
 from cloud_trainer.recognizer.layers import Dense, GraphAttention, TemporalBlock
-from cloud_trainer.recognizer.signals import Encoder, Signals, StepInputs, pool, segment_means
+from cloud_trainer.recognizer.signals import (
+    Encoder,
+    Signals,
+    StepInputs,
+    pool,
+    segment_means,
+    softmax_first,
+)
 from cloud_trainer.recognizer.thresholds import Thresholds
 from cloud_trainer.settings import RecognizerSettings
 from edge_runtime.schema import Schema
@@ -130,9 +137,3 @@ class ShippedRecognizer(nn.Module):
         signals = self.network.encoder(windows)
         logits = self.network.logits(signals) / self.temperature + self.bias
         return softmax_first(logits).T, self.novelty(signals, signals.brief())
-
-
-def softmax_first(logits: Tensor) -> Tensor:
-    """`logits.softmax(0)`, for which ONNX Runtime would transpose twice."""
-    powers = (logits - logits.amax(0)).exp()
-    return powers / powers.sum(0)

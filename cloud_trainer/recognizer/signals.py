@@ -136,6 +136,12 @@ def sum_first(x: Tensor) -> Tensor:
     return (x.new_ones(1, len(x)) @ x.flatten(1)).view(x.shape[1:])
 
 
+def softmax_first(logits: Tensor) -> Tensor:
+    """`logits.softmax(0)`, for which ONNX Runtime would transpose twice."""
+    powers = (logits - logits.amax(0)).exp()
+    return powers / sum_first(powers)
+
+
 def mean_over_steps(x: Tensor) -> Tensor:
     return sum_first(x) * (1 / len(x))
 

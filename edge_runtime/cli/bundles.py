@@ -12,7 +12,6 @@ from edge_runtime.cli.options import BundleArgument, JsonOption, TrustedKeysOpti
 from edge_runtime.cli.running import printable
 from edge_runtime.features import Feature
 from edge_runtime.model import Model
-from edge_runtime.tracking.memory import TrackMemory
 
 
 class _Scores(msgspec.Struct):
@@ -117,6 +116,8 @@ def _quality(quality: dict[str, Any]) -> dict[str, str]:
 def _memory(manifest: Manifest) -> str:
     if not manifest.memory:
         return "none: each answer rests on one window"
+    from edge_runtime.tracking.memory import TrackMemory
+
     spans = _cell(manifest.memory.averaging.spans)
     size = TrackMemory(manifest).store.track_bytes
     return f"a belief, and averages over {spans} steps; {size:,} bytes a track"

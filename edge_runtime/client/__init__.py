@@ -5,6 +5,6 @@ from edge_runtime.client.events import Events
 from edge_runtime.client.messages import Description, Results
 from edge_runtime.client.stream import Stream
 from edge_runtime.episodes.events import Event, Track
-from edge_runtime.tracking.tracker import Updates
+from edge_runtime.updates import Updates
 
 __all__ = ["Client", "Description", "Event", "Events", "Results", "Stream", "Track", "Updates"]

@@ -15,7 +15,7 @@ from edge_runtime.errors import ServerError
 from edge_runtime.tables.table import TrackTable
 from edge_runtime.tables.writing import PIECE_ROWS
 from edge_runtime.tracking.batches import TableUpdates, time_order
-from edge_runtime.tracking.tracker import Updates
+from edge_runtime.updates import Updates
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """A stream of track updates that survives a lost connection."""
 
+import hashlib
 import logging
 import secrets
 import threading
@@ -14,7 +15,8 @@ import grpc
 from edge_runtime.client.connection import Connection, path_of
 from edge_runtime.client.messages import Description, Results
 from edge_runtime.errors import DataError, ServerError
-from edge_runtime.tracking.tracker import Updates
+from edge_runtime.updates import Updates
+from edge_runtime.wire import SOURCE_HEADER
 from edge_runtime.wire.codec import FLOAT32, FLOAT64, pack
 from edge_runtime.wire.generated import recognition as pb
 
@@ -174,7 +176,8 @@ class Stream(AbstractContextManager["Stream"]):
         self._release()
         track: grpc.StreamStreamMultiCallable[bytes, bytes]
         track = self._channel.stream_stream(path_of("Track"))
-        self._replies: Iterator[bytes] = track(_joined(self._outbox))
+        metadata = ((SOURCE_HEADER, hashlib.sha256(self.source.encode()).hexdigest()[:16]),)
+        self._replies: Iterator[bytes] = track(_joined(self._outbox), metadata=metadata)
 
     def _reopen(self) -> None:
         with self._lock:

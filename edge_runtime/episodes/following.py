@@ -5,27 +5,34 @@ for a while, and its episode then begins where it was first given. A long silenc
 """
 
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
 from edge_runtime.answers import Answers, Status
 from edge_runtime.arrays import Array, Floats, Ints, Mask
 from edge_runtime.bundle.manifest import Manifest
+from edge_runtime.compiled import Record, compiled, inlined
 
 MIN_SILENCE = 300.0  # seconds, after which a track has ended
 _ROUNDING = 1e-6  # seconds
 
-_TALLY = np.dtype([("end", "f8"), ("rows", "f8"), ("belief", "f8"), ("unfamiliar", "f8")])
+_Tally = tuple[float, float, float, float]  # an end, and sums: of rows, belief and unfamiliar ones
+
 _STATE = np.dtype(
     [
         ("label", "i4"),  # -1 where there is no episode
         ("rival", "i4"),  # another answer that is being given; -1 for none
         ("start", "f8"),
-        ("tally", _TALLY),  # of all its rows, the rival's too
+        ("end", "f8"),  # this and the next three are of all its rows, the rival's too
+        ("rows", "f8"),
+        ("belief", "f8"),
+        ("unfamiliar", "f8"),
         ("rival_start", "f8"),
-        ("before_rival", _TALLY),
         ("rival_belief", "f8"),
+        ("end_before_rival", "f8"),
+        ("rows_before_rival", "f8"),
+        ("belief_before_rival", "f8"),
+        ("unfamiliar_before_rival", "f8"),
     ]
 )
 EPISODE = np.dtype(
@@ -51,27 +58,7 @@ class Change(IntEnum):
     GOES_ON = 3
 
 
-class _Runs(NamedTuple):
-    """Rows of one track and answer, with no silence between them."""
-
-    track: Ints
-    answer: Ints
-    first: Ints  # among the sorted rows
-    last: Ints
-    beliefs: Floats  # [runs, labels]; sums
-    unfamiliar: Floats
-
-    def take(self, chosen: Ints | Mask) -> "_Runs":
-        return _Runs._make(part[chosen] for part in self)
-
-
-class _Rows(NamedTuple):
-    """The answered ones, by track."""
-
-    place: Ints  # among all the rows
-    times: Floats
-    probabilities: Floats
-    unfamiliar: Mask
+_REPLACED, _ENDED, _BEGAN, _ = map(int, Change)
 
 
 class Episodes:
@@ -92,24 +79,17 @@ class Episodes:
 
     def advance(self, tracks: Ints, times: Floats, answers: Answers) -> Array:
         """Take in rows, each track's in time order. Returns the changes, in the rows' order."""
-        index = np.flatnonzero(answers.answered)
-        if not len(index):
-            return np.empty(0, EPISODE)
-        index = index[tracks[index].argsort(kind="stable")]
-        is_unfamiliar = answers.status[index] == Status.UNFAMILIAR
-        rows = _Rows(index, times[index], answers.probabilities.take(index, 0), is_unfamiliar)
-        self._make_room(int(tracks[index[-1]]) + 1)
-
-        runs = self._runs(tracks[index], rows)
-        opens = np.flatnonzero(np.diff(runs.track, prepend=-1))
-        counts = np.diff(opens, append=len(runs.track))
-        changes: list[Array] = [np.empty(0, EPISODE)]
-        # Every track takes its first run at once, then its second, and so on.
-        while len(opens):
-            self._take_run(runs.take(opens), rows, changes)
-            opens, counts = opens[counts > 1] + 1, counts[counts > 1] - 1
-        joined = np.concatenate(changes)
-        return joined[np.lexsort((joined["change"], joined["row"]))]
+        self._make_room(int(tracks.max(initial=-1)) + 1)
+        changes = np.empty(2 * len(tracks), EPISODE)
+        count = _advance(
+            self._states,
+            (float(self.dwell), float(self.silence)),
+            (np.array(tracks, np.int64), np.array(times, float), answers.answered),
+            np.require(answers.probabilities, np.float32, ["C", "W"]),
+            answers.status == Status.UNFAMILIAR,
+            changes,
+        )
+        return changes[:count].copy()
 
     def end(self, tracks: Ints) -> Array:
         """End these tracks, and return their last episodes."""
@@ -124,7 +104,13 @@ class Episodes:
         is_open = is_open[is_open < len(self._states)]
         is_open = is_open[self._states["label"][is_open] >= 0]
         states = self._states[is_open]
-        return _episodes(Change.GOES_ON, is_open, -1, states, states["tally"])
+        episodes = np.empty(len(states), EPISODE)
+        episodes["track"] = is_open
+        episodes[["change", "row"]] = Change.GOES_ON, -1
+        episodes[["label", "start", "end"]] = states[["label", "start", "end"]]
+        episodes["confidence"] = states["belief"] / states["rows"]
+        episodes["unfamiliar"] = states["unfamiliar"] / states["rows"]
+        return episodes
 
     def _make_room(self, count: int) -> None:
         if count > len(self._states):
@@ -132,100 +118,101 @@ class Episodes:
             blank["label"] = -1
             self._states = np.concatenate([self._states, blank])
 
-    def _breaks(self, elapsed: Floats) -> Mask:
-        """A silence, or a clock that was set back."""
-        return (elapsed > self.silence + _ROUNDING) | (elapsed < 0)
 
-    def _runs(self, tracks: Ints, rows: _Rows) -> _Runs:
-        answers = rows.probabilities.argmax(axis=1)
-        differs = (
-            (np.diff(tracks) != 0) | (np.diff(answers) != 0) | self._breaks(np.diff(rows.times))
-        )
-        first = np.flatnonzero(np.append(True, differs))
-        last = np.append(first[1:], len(tracks)) - 1
-        if len(first) == len(tracks):  # as is usual live, and much faster than summing
-            return _Runs(tracks, answers, first, last, rows.probabilities, rows.unfamiliar * 1.0)
-        beliefs = np.add.reduceat(rows.probabilities, first, dtype=np.float64)
-        unfamiliar = np.add.reduceat(rows.unfamiliar, first, dtype=np.float64)
-        return _Runs(tracks[first], answers[first], first, last, beliefs, unfamiliar)
-
-    def _take_run(self, runs: _Runs, rows: _Rows, changes: list[Array]) -> None:
-        """One run for each of some tracks."""
-        states = self._states.take(runs.track)
-        tally = states["tally"]
-        start, end = rows.times[runs.first], rows.times[runs.last]
-        each = np.arange(len(states))
-
-        is_over = (states["label"] >= 0) & self._breaks(start - tally["end"])
-        if np.count_nonzero(begins := is_over | (states["label"] < 0)):
-            row = rows.place[runs.first]
-            changes.append(_episodes(Change.ENDED, runs.track, row, states, tally, is_over))
-            states[begins] = 0
-            states["label"][begins] = runs.answer[begins]
-            states["start"][begins] = start[begins]
-            changes.append(_began(runs.track[begins], states[begins], rows, runs.first[begins]))
-
-        differs = runs.answer != states["label"]
-        if np.count_nonzero(challenges := differs & (runs.answer != states["rival"])):
-            states["rival_start"][challenges] = start[challenges]
-            states["before_rival"][challenges] = tally[challenges]
-            states["rival_belief"][challenges] = 0
-        states["rival"] = np.where(differs, runs.answer, -1)
-        states["rival_belief"] += runs.beliefs[each, runs.answer]
-        tally["end"] = end
-        tally["rows"] += runs.last - runs.first + 1
-        tally["belief"] += runs.beliefs[each, states["label"]]
-        tally["unfamiliar"] += runs.unfamiliar
-
-        due = states["rival_start"] + self.dwell - _ROUNDING
-        if np.count_nonzero(wins := differs & (end >= due)):
-            states[wins] = _taken_over(states[wins], runs.take(wins), due[wins], rows, changes)
-        self._states.put(runs.track, states)
-
-
-def _taken_over(
-    states: Array, runs: _Runs, due: Floats, rows: _Rows, changes: list[Array]
-) -> Array:
-    """The states once their rivals have won, at the first row that is `due`."""
-    spans = zip(runs.first.tolist(), runs.last.tolist(), due.tolist(), strict=True)
-    at = np.array(
-        [first + rows.times[first:last].searchsorted(time) for first, last, time in spans]
-    )
-    before = states["before_rival"]
-    changes.append(_episodes(Change.REPLACED, runs.track, rows.place[at], states, before))
-    states["label"] = states["rival"]
-    states["rival"] = -1
-    states["start"] = states["rival_start"]
-    states["tally"]["rows"] -= before["rows"]
-    states["tally"]["unfamiliar"] -= before["unfamiliar"]
-    states["tally"]["belief"] = states["rival_belief"]
-    changes.append(_began(runs.track, states, rows, at))
-    return states
-
-
-def _began(tracks: Ints, states: Array, rows: _Rows, at: Ints) -> Array:
-    row = np.ones(len(at), _TALLY)
-    row["end"] = rows.times[at]
-    row["belief"] = rows.probabilities[at, states["label"]]
-    row["unfamiliar"] = rows.unfamiliar[at]
-    return _episodes(Change.BEGAN, tracks, rows.place[at], states, row)
-
-
-def _episodes(
-    change: Change,
-    tracks: Ints,
-    row: Ints | int,
+@compiled
+def _advance(
     states: Array,
-    tally: Array,
-    chosen: Mask | slice = slice(None),
-) -> Array:
-    episodes = np.empty(len(tracks), EPISODE)
-    episodes["track"] = tracks
-    episodes["change"] = change
-    episodes["row"] = row
-    episodes["label"] = states["label"]
-    episodes["start"] = states["start"]
-    episodes["end"] = tally["end"]
-    episodes["confidence"] = tally["belief"] / np.maximum(tally["rows"], 1)
-    episodes["unfamiliar"] = tally["unfamiliar"] / np.maximum(tally["rows"], 1)
-    return episodes[chosen]
+    timing: tuple[float, float],
+    rows: tuple[Ints, Floats, Mask],
+    probabilities: Floats,
+    is_unfamiliar: Mask,
+    changes: Array,
+) -> int:
+    """Fill in `changes`, and return how many there are."""
+    dwell, silence = timing
+    tracks, times, is_answered = rows
+    count = 0
+    for row in range(len(tracks)):
+        if not is_answered[row]:
+            continue
+        track, time, own = tracks[row], times[row], probabilities[row]
+        state = states[track]
+        answer = 0
+        for label in range(len(own)):
+            if own[label] > own[answer]:
+                answer = label
+
+        # A silence ends the track, and so does a clock that was set back.
+        if state.label >= 0 and not 0 <= time - state.end <= silence + _ROUNDING:
+            tally = state.end, state.rows, state.belief, state.unfamiliar
+            count = _note(changes, count, _ENDED, track, row, state, tally)
+            state.label = -1
+        begins = state.label < 0
+        if begins:
+            state.label = answer
+            state.start = time
+            state.rows = state.belief = state.unfamiliar = 0
+        _count(state, time, own, answer, is_unfamiliar[row])
+
+        if state.rival >= 0 and time >= state.rival_start + dwell - _ROUNDING:
+            count = _note(changes, count, _REPLACED, track, row, state, _before_rival(state))
+            _take_over(state)
+            begins = True
+        if begins:
+            tally = time, 1.0, np.float64(own[answer]), np.float64(is_unfamiliar[row])
+            count = _note(changes, count, _BEGAN, track, row, state, tally)
+    return count
+
+
+@inlined
+def _count(state: Record, time: float, own: Floats, answer: int, is_unfamiliar: bool) -> None:
+    if answer != state.label and answer != state.rival:
+        state.rival_start = time
+        state.rival_belief = 0
+        state.end_before_rival = state.end
+        state.rows_before_rival = state.rows
+        state.belief_before_rival = state.belief
+        state.unfamiliar_before_rival = state.unfamiliar
+    state.rival = -1 if answer == state.label else answer
+    state.rival_belief += own[answer]
+    state.end = time
+    state.rows += 1
+    state.belief += own[state.label]
+    state.unfamiliar += is_unfamiliar
+
+
+@inlined
+def _before_rival(state: Record) -> _Tally:
+    return (
+        state.end_before_rival,
+        state.rows_before_rival,
+        state.belief_before_rival,
+        state.unfamiliar_before_rival,
+    )
+
+
+@inlined
+def _take_over(state: Record) -> None:
+    state.label = state.rival
+    state.rival = -1
+    state.start = state.rival_start
+    state.rows -= state.rows_before_rival
+    state.unfamiliar -= state.unfamiliar_before_rival
+    state.belief = state.rival_belief
+
+
+@inlined
+def _note(
+    changes: Array, count: int, change: int, track: int, row: int, state: Record, tally: _Tally
+) -> int:
+    """Add an episode to so many changes, and return their new count."""
+    episode = changes[count]
+    episode.end, rows, belief, unfamiliar = tally
+    episode.track = track
+    episode.change = change
+    episode.row = row
+    episode.label = state.label
+    episode.start = state.start
+    episode.confidence = belief / rows
+    episode.unfamiliar = unfamiliar / rows
+    return count + 1

@@ -10,7 +10,7 @@ from edge_runtime.backends.base import Arrays
 from edge_runtime.bundle.manifest import Manifest
 from edge_runtime.episodes.following import Change
 from edge_runtime.map.content import MAX_TRACKS, point_type, points_of
-from edge_runtime.tracking.rows import TrackStore
+from edge_runtime.tracking.store import TrackStore
 
 POINTS = 180  # one for each period
 EPISODES = 20

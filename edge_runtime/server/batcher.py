@@ -23,7 +23,8 @@ from edge_runtime.server.model_manager import LoadedModel, ModelManager
 from edge_runtime.server.runner import RUNS_AT_ONCE, Runner, lane_of, slice_rows, window_cost
 from edge_runtime.server.situation import Pushed
 from edge_runtime.server.telemetry import Metrics, log
-from edge_runtime.tracking.tracker import Updates, Windowed
+from edge_runtime.tracking.tracker import Windowed
+from edge_runtime.updates import Updates
 from edge_runtime.wire.generated import recognition as pb
 
 _MIN_MESSAGE_ROWS = 4  # what a message counts as in a batch, however empty

@@ -10,13 +10,17 @@ from functools import partial
 from logging import ERROR, WARNING
 from pathlib import Path
 
+import numpy as np
 from grpc_health.v1 import health, health_pb2
 
 from edge_runtime.backends.base import BackendChoice, Provider
 from edge_runtime.bundle import bundle_path, read_bundle
+from edge_runtime.episodes.following import Episodes
 from edge_runtime.errors import BackendError, DeviceLostError
 from edge_runtime.model import Model
 from edge_runtime.server.telemetry import Metrics, log_event
+from edge_runtime.tracking.tracker import Tracker
+from edge_runtime.updates import Updates
 from edge_runtime.wire.codec import Codec
 from edge_runtime.wire.generated import open_inference, recognition
 
@@ -45,7 +49,8 @@ class BundleFile:
     def load(self) -> Model:
         """Verify the file, compile its models and check them against their references."""
         self._last_tried = self._stamp()  # first, so that a write meanwhile counts as a change
-        return Model(read_bundle(self._source, trusted_keys=self._trusted_keys), self.backend)
+        bundle = read_bundle(self._source, trusted_keys=self._trusted_keys)
+        return _warmed_up(Model(bundle, self.backend))
 
     def changed(self) -> bool:
         return self._stamp() not in (None, self._last_tried)
@@ -85,7 +90,7 @@ class ModelManager:
         self._loading = False
         self._faulty = False
         self._replaced: list[LoadedModel] = []
-        model = source if isinstance(source, Model) else source.load()
+        model = _warmed_up(source) if isinstance(source, Model) else source.load()
         self.current = LoadedModel(model, self.instance)
         self.health = health.aio.HealthServicer()
         self.reload = asyncio.Event()
@@ -189,6 +194,15 @@ class ModelManager:
         if model.backend_name != old.model.backend_name:
             message = "the backend is now {backend}, in place of {previous}"
             announce("backend_changed", message, WARNING, previous=old.model.backend_name)
+
+
+def _warmed_up(model: Model) -> Model:
+    """The same model, with the compiled code of its answers loaded, lest a first call wait."""
+    schema = model.manifest.schema
+    answers = Tracker(model).update(Updates([], [], []))
+    Episodes(model.manifest).advance(np.empty(0, int), np.empty(0), answers)
+    model.recognize(np.empty((0, schema.window, len(schema.features))))
+    return model
 
 
 def _tried(model: Model) -> Model:

@@ -25,7 +25,7 @@ from edge_runtime.formats.reports import Reports, require_quantities
 from edge_runtime.schema import Schema
 from edge_runtime.tables.paths import TableFile
 from edge_runtime.tables.reading import read_part
-from edge_runtime.tracking.tracker import Updates
+from edge_runtime.updates import Updates
 from edge_runtime.wire.address import Address
 
 BASESTATION_PORT = 30003

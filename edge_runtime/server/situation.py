@@ -20,9 +20,10 @@ from edge_runtime.model import Model
 from edge_runtime.quantities import on_the_globe
 from edge_runtime.server.event_log import EventLog
 from edge_runtime.server.telemetry import Metrics
-from edge_runtime.tracking.rows import TrackStore
 from edge_runtime.tracking.slots import NO_SLOT, Slots
-from edge_runtime.tracking.tracker import Updates, Windowed
+from edge_runtime.tracking.store import TrackStore
+from edge_runtime.tracking.tracker import Windowed
+from edge_runtime.updates import Updates
 
 _DECIMALS = 4
 _EVENT_NAMES: dict[int, EventName] = {Change.BEGAN: "episode_began", Change.ENDED: "track_ended"}

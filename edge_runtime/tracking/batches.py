@@ -1,41 +1,23 @@
 """A table of tracks as updates, a batch at a time."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edge_runtime.arrays import Ints, spans
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tracking.tracker import Updates, Windowed, Windower
+from edge_runtime.updates import Updates
 
-TRACKS_ABREAST = 256
-ROWS_AT_A_TURN = 16
+if TYPE_CHECKING:
+    from edge_runtime.tracking.tracker import Windowed, Windower
+
 _LONGEST_ID = 48  # characters
 
 
 def time_order(table: TrackTable) -> Ints:
     """The table's rows by track and then by time. Ties keep their input order."""
     return np.lexsort((table.times, table.track))
-
-
-def abreast_order(table: TrackTable) -> Ints:
-    """The table's rows with tracks of about one length taking turns, each in time order.
-
-    Memory takes one step of every track at once, so it is fastest on batches of many tracks.
-    """
-    lengths = np.bincount(table.track + 1)
-    turns = -(-lengths // ROWS_AT_A_TURN)
-    # From here on, each array has an entry for each turn.
-    track = np.arange(len(lengths)).repeat(turns)
-    done = ROWS_AT_A_TURN * (np.arange(len(track)) - (turns.cumsum() - turns)[track])
-    cohort = lengths.argsort().argsort()[track] // TRACKS_ABREAST
-    in_turn = np.lexsort((done, cohort))
-    starts = ((lengths.cumsum() - lengths)[track] + done)[in_turn]
-    sizes = np.minimum(lengths[track] - done, ROWS_AT_A_TURN)[in_turn]
-    places = (starts - sizes.cumsum() + sizes).repeat(sizes)
-    places += np.arange(len(table))
-    order: Ints = time_order(table).take(places)
-    return order
 
 
 class TableUpdates:
@@ -66,8 +48,8 @@ class TableUpdates:
 
 
 def window_batches(
-    table: TrackTable, windower: Windower, order: Ints
-) -> Iterator[tuple[Ints, Windowed]]:
+    table: TrackTable, windower: "Windower", order: Ints
+) -> Iterator[tuple[Ints, "Windowed"]]:
     """Window a table of any size in little memory. `order` keeps each track's rows in time order.
 
     Yields the table's row numbers, and what became of those rows.

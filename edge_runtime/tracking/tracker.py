@@ -3,78 +3,31 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from edge_runtime.answers import Answers, Status
-from edge_runtime.arrays import Array, Floats, Ints, Mask, marked_rows, spans
+from edge_runtime.arrays import Array, Floats, Ints, Mask, marked_rows
 from edge_runtime.backends.base import Arrays
 from edge_runtime.bundle.manifest import ChangeLimits, Manifest
 from edge_runtime.errors import DataError
 from edge_runtime.features import NO_ID, Features
 from edge_runtime.model import Model, answers_of
 from edge_runtime.schema import Schema
-from edge_runtime.tracking.memory import WINDOW_TIMES, Steps, TrackMemory
-from edge_runtime.tracking.resampling import TIME_ROUNDING, Resampler
-from edge_runtime.tracking.rows import TrackRows, TrackStore
-from edge_runtime.tracking.screening import TimeCheck, ValueCheck
+from edge_runtime.tracking.advance import PLACE, advance
+from edge_runtime.tracking.memory import TrackMemory
 from edge_runtime.tracking.slots import NO_SLOT, Slots
+from edge_runtime.tracking.state import FAULTS, TIME_ROUNDING, Rules, feature_table, new_track
+from edge_runtime.tracking.store import TrackStore
+from edge_runtime.updates import Updates
 
 MAX_BATCH_ROWS = 4096  # a push of this size stays in the processor's cache
 MAX_BATCH_VALUES = 2**21  # in the windows of one push, which bounds the memory that long ones take
 
-# NumPy takes microseconds to convert an enum.
-_WARMING_UP = int(Status.WARMING_UP)
-_STALE = int(Status.STALE)
-
-
-class Updates(NamedTuple):
-    """Track updates, oldest first. A track may appear more than once.
-
-    Attributes:
-        ids: n track ids. An empty one is no id, and nor is a word such as `NaN` or `null`.
-        times: [n] seconds, on any clock.
-        values: [n, features] in the schema's order and units. A category is its index, and NaN
-            is missing.
-        ended: Tracks to forget after these updates.
-        positions: Optionally [n, 2] latitudes and longitudes, or NaN, for events and the map.
-    """
-
-    ids: Sequence[str]
-    times: ArrayLike
-    values: ArrayLike
-    ended: Sequence[str] = ()
-    positions: ArrayLike | None = None
-
-    def as_arrays(self, features: int) -> tuple[Floats, Floats]:
-        """The times and the values. Raises `DataError` unless they fit the ids."""
-        try:
-            times = np.asarray(self.times, np.float64)
-            values = np.asarray(self.values, np.float32)
-        except (TypeError, ValueError) as error:
-            raise DataError(f"times and values are numbers: {error}") from error
-        count = len(self.ids)
-        if not count and not times.size and not values.size:
-            return times.reshape(0), values.reshape(0, features)
-        if times.shape != (count,) or values.shape != (count, features):
-            raise DataError(
-                f"{count} ids need times [{count}] and values [{count}, {features}], "
-                f"not {list(times.shape)} and {list(values.shape)}"
-            )
-        return times, values
-
-    def split(self, rows: int, features: int) -> Iterator["Updates"]:
-        """The same updates in one or more parts of at most `rows`."""
-        times, values = self.as_arrays(features)
-        for part in spans(0, max(len(times), 1), rows):
-            ended = self.ended if part.stop >= len(times) else ()
-            positions = None if self.positions is None else np.asarray(self.positions)[part]
-            yield Updates(self.ids[part], times[part], values[part], ended, positions)
+_STALE = int(Status.STALE)  # NumPy takes microseconds to convert an enum
 
 
 @dataclass(frozen=True)
@@ -88,10 +41,9 @@ class Windowed:
     status: Array  # uint8 [n]; the model may still turn OK to UNFAMILIAR
     window_of_row: Ints  # [n]; -1 where it has none
     windows: Floats  # float32 [m, steps, features]; rows between two steps share one
-    origin: Floats  # [m]; the time of step 0 of the window's unbroken run
-    step: Ints  # [m]; the number of its last step in that run
+    places: Array  # [m] of `PLACE`
     averages: Floats | None = None  # [m, 1 + spans, signals], where the model has memory
-    memories: tuple[tuple[TrackMemory, Steps], ...] = ()  # whose the windows are, in their order
+    memories: tuple[tuple[TrackMemory, Array], ...] = ()  # whose the windows are, with their places
 
     @property
     def inputs(self) -> Arrays:
@@ -113,15 +65,15 @@ class Windowed:
             return answers_of(outputs["probabilities"], outputs["novelty"], manifest.plausible)
         evidence = outputs["evidence"]
         parts = []
-        for memory, steps in self.memories:
-            parts.append(memory.believe(steps, evidence[: len(steps.scan)]))
-            evidence = evidence[len(steps.scan) :]
+        for memory, places in self.memories:
+            parts.append(memory.believe(places, evidence[: len(places)]))
+            evidence = evidence[len(places) :]
         return answers_of(_joined(parts), outputs["novelty"], manifest.memory.plausible)
 
     def go_unanswered(self) -> None:
         """In place of `remember`, where the model has failed."""
-        for memory, steps in self.memories:
-            memory.believe(steps, None)
+        for memory, places in self.memories:
+            memory.believe(places, None)
 
     def explain(self, model: Model, answers: Answers, *, ahead: int, reasons: int) -> Answers:
         """From an answer for each window to one for each update, with what was asked for."""
@@ -141,8 +93,7 @@ class Windowed:
             np.concatenate([part.status for part in parts]),
             np.where(window_of_row < 0, -1, window_of_row + shift),
             np.concatenate([part.windows for part in parts]),
-            np.concatenate([part.origin for part in parts]),
-            np.concatenate([part.step for part in parts]),
+            np.concatenate([part.places for part in parts]),
             np.concatenate(averages) if averages else None,
             tuple(memory for part in parts for memory in part.memories),
         )
@@ -157,8 +108,6 @@ class Windower:
         max_tracks: The most live tracks, under both limits.
         batch_rows: The most updates to `push` at once, for bounded memory.
         ended: How many live tracks have been ended by their sources.
-        faults: How many updates did not follow from their tracks: by a `jump` of a value, a `time`
-            off the track's clock, or a `gap` of more than `max_gap`.
     """
 
     def __init__(
@@ -174,12 +123,20 @@ class Windower:
         self._max_bytes = max_bytes
         self._max_id_length = max_id_length
         self.ended = 0
-        self.faults: Counter[str] = Counter()
+        self._faults = np.zeros(len(FAULTS), np.int64)
         self._memory: TrackMemory | None = None
         self._start_afresh(schema, change_limits)
 
     def __len__(self) -> int:
         return len(self._slots)
+
+    @property
+    def faults(self) -> Counter[str]:
+        """How many updates did not follow from their tracks.
+
+        By a `jump` of a value, a `time` off the track's clock, or a `gap` of more than `max_gap`.
+        """
+        return +Counter(dict(zip(FAULTS, self._faults.tolist(), strict=True)))
 
     def push(self, messages: Sequence[tuple[str, Updates]]) -> Windowed:
         """Advance the tracks by one or more pairs of a source's name and its updates.
@@ -214,27 +171,30 @@ class Windower:
         self.schema = schema
         self._features = Features(schema.features.values())
         self._latest_time = schema.timing()[0] / TIME_ROUNDING / 4  # past it, steps blur together
-        self._time_check = TimeCheck(schema, self.faults)
-        self._value_check = ValueCheck(schema, change_limits, self.faults)
-        self._resampler = Resampler(schema, self.faults)
-        self._store = TrackStore(self._value_check.fields | self._resampler.fields | WINDOW_TIMES)
+        self._set_rules(change_limits)
+        self._store = TrackStore(new_track(schema))
         self._slots = Slots()
         self._set_limits()
+
+    def _set_rules(self, change_limits: ChangeLimits) -> None:
+        self._rules = Rules.of(self.schema, change_limits)
+        self._feature_table = feature_table(self.schema, change_limits)
 
     def _set_limits(self) -> None:
         track_bytes = self._store.track_bytes + Slots.TRACK_BYTES
         row_values = self.schema.window * len(self.schema.features)
         if self._memory:
             track_bytes += self._memory.store.track_bytes
-            row_values += self._memory.store.blank["sums"][0].size
+            row_values += self._memory.store.blank["sums"].size
         self.max_tracks = min(self._max_tracks, max(1, self._max_bytes // track_bytes))
         self.batch_rows = min(MAX_BATCH_ROWS, max(1, MAX_BATCH_VALUES // row_values))
 
     def _push_together(self, messages: Sequence[tuple[str, Updates]]) -> Windowed:
         now = time.monotonic()
         columns = [updates.as_arrays(len(self.schema.features)) for _, updates in messages]
-        times = _joined([times for times, _ in columns])
-        values = self._features.mark_missing(_joined([values for _, values in columns]))
+        times = np.concatenate([times for times, _ in columns])
+        values = np.ascontiguousarray(np.concatenate([values for _, values in columns]))
+        values = self._features.mark_missing(values)
         usable = np.abs(times) < self._latest_time
         usable[marked_rows(self._features.out_of_bounds(values))] = False
         slots = _joined([self._slots.find(source, updates.ids) for source, updates in messages])
@@ -245,43 +205,27 @@ class Windower:
                 self._admit(source, updates.ids, slots[own], usable[own], now)
                 start = own.stop
 
-        offered = (usable & (slots != NO_SLOT)).nonzero()[0]
-        status = np.full(len(slots), _STALE, np.uint8)
-        if len(offered) < len(slots):
+        status = np.zeros(len(slots), np.uint8)
+        if np.count_nonzero(usable & (slots != NO_SLOT)) < len(slots):
             status[slots == NO_SLOT] = Status.OVER_LIMIT
             status[~usable] = Status.INVALID
-        index = offered[slots[offered].argsort(kind="stable")]
-        rows = TrackRows(self._store, slots[index], index, times[index], values.take(index, axis=0))
-        with np.errstate(all="ignore"):  # a change too large for a float is a jump like any other
-            windowed = self._advance(rows, status)
-        self._slots.touch(slots[windowed.status < _STALE], now)
+        windowed = self._advance((slots, times, values), status)
+        self._slots.touch(slots[status < _STALE], now)
         return windowed
 
-    def _advance(self, rows: TrackRows, status: Array) -> Windowed:
-        """The stages that every row goes through. `status` is for the rows that drop out."""
-        rows, waiting = self._time_check.check(rows)
-        if self._value_check.has_limits:
-            screened = self._value_check.screen(rows)
-            held = self._resampler.hold(rows, screened.values)
-            doubted = self._value_check.doubt(rows, screened, held)
-        else:
-            held = self._resampler.hold(rows, rows.values)
-            doubted = np.zeros(len(rows), bool)
-        steps = self._resampler.resample(rows, held)
-
-        # Rows of an earlier push have had their answer, and one that adds nothing stays stale.
-        used = held.adds & (rows.index >= 0)
-        index = rows.index[used]
-        own_window = steps.window_of_row[used]
-        status[waiting] = _WARMING_UP
-        status[index] = np.where(own_window < 0, _WARMING_UP, doubted[used])  # or UNFAMILIAR
-        window_of_row = np.full(len(status), -1)
-        window_of_row[index] = own_window
-        parts = (status, window_of_row, steps.windows, steps.origin, steps.newest)
+    def _advance(self, rows: tuple[Ints, Floats, Floats], status: Array) -> Windowed:
+        arrays = self._store.arrays
+        store = arrays["tracks"], arrays["columns"], arrays["steps"]
+        window_of_row = np.empty(len(status), np.int64)
+        windows = np.empty((len(status), *arrays["steps"].shape[1:]), np.float32)
+        places = np.empty(len(status), PLACE)
+        results = status, window_of_row, windows, places
+        count = advance(self._rules, self._feature_table, store, rows, results, self._faults)
+        windows, places = windows[:count], places[:count]
         if not self._memory:
-            return Windowed(*parts)
-        remembered, averages = self._memory.average(rows, steps)
-        return Windowed(*parts, averages, ((self._memory, remembered),))
+            return Windowed(status, window_of_row, windows, places)
+        averages = self._memory.average(places, windows)
+        return Windowed(status, window_of_row, windows, places, averages, ((self._memory, places),))
 
     def _admit(
         self, source: str, ids: Sequence[str], slots: Ints, usable: Mask, now: float
@@ -301,7 +245,6 @@ class Windower:
         room = max(0, min(capacity, self.max_tracks) - len(self))  # a swap may lower the limit
         new = self._slots.admit(source, compress(names, named), room, now)
         self._store.clear(new)
-        self._time_check.forget(new)
         slots[unknown] = self._slots.find(source, names)
 
 
@@ -385,13 +328,12 @@ class Tracker(Windower):
         if not same_bundle:
             self._memory = _blank_memory(manifest)
         if manifest.schema.windowing() == self.schema.windowing() and self._memory_fits():
-            self._value_check = ValueCheck(manifest.schema, manifest.change_limits, self.faults)
+            self._set_rules(manifest.change_limits)
         else:
             dropped = len(self)
             self._start_afresh(manifest.schema, manifest.change_limits)
         if not same_bundle:
-            for field, blank in WINDOW_TIMES.items():
-                self._store.arrays[field][:] = blank
+            self._store.arrays["tracks"][["window_time", "window_time_before"]] = -np.inf, -np.inf
         self._set_limits()
         return dropped
 

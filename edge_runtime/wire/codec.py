@@ -15,7 +15,7 @@ from edge_runtime.arrays import Array, Floats
 from edge_runtime.errors import DataError
 from edge_runtime.features import Number
 from edge_runtime.model import Model
-from edge_runtime.tracking.tracker import Updates
+from edge_runtime.updates import Updates
 from edge_runtime.wire import MAX_ID_LENGTH, MAX_REPLY_BYTES, MAX_ROWS
 from edge_runtime.wire.generated import recognition as pb
 

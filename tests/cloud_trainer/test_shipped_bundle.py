@@ -14,6 +14,7 @@ from cloud_trainer.recognizer.calibration import sets_of
 from edge_runtime import Model, read_bundle
 from edge_runtime.features import Features
 from edge_runtime.offline import recognize_table
+from edge_runtime.tracking.moves import Moves
 from tests.support.rtx import build_with_rtx
 from tests.support.training import (
     TINY,
@@ -115,9 +116,10 @@ def test_a_whole_track_goes_on_from_its_window_smoothly_whatever_the_batching(ru
     window = first.windows.shape[1]
     np.testing.assert_array_equal(whole.windows[:, :window], first.windows)
     np.testing.assert_array_equal(np.concatenate(parts), whole.windows[:, :41])
-    features = Features(run.bundle.manifest.schema.features.values())
-    moves = np.abs(features.change(whole.windows[:, 1:], whole.windows[:, :-1]))
-    moves = moves[..., ~features.is_category]
+    schema = run.bundle.manifest.schema
+    later, earlier = (np.vstack(part) for part in (whole.windows[:, 1:], whole.windows[:, :-1]))
+    moves = np.abs(Moves(schema).changes(later, earlier)).reshape(9, 49, -1)
+    moves = moves[..., ~Features(schema.features.values()).is_category]
     assert (moves[:, window - 1 :].mean((0, 1)) < 3 * moves[:, : window - 1].mean((0, 1))).all()
 
 

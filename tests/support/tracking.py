@@ -11,7 +11,7 @@ from edge_runtime.answers import Status
 from edge_runtime.bundle.manifest import ChangeLimit
 from edge_runtime.features import Angle, Category, Number
 from edge_runtime.schema import Schema
-from edge_runtime.tracking.tracker import Updates
+from edge_runtime.updates import Updates
 
 NAN, INF = math.nan, math.inf
 FEATURES = {

@@ -24,7 +24,7 @@ def served(table, schema, limits):
     for rows, batch in window_batches(table, tracker.Windower(schema, limits), time_order(table)):
         for row, index in zip(rows, batch.window_of_row, strict=True):
             if index >= 0:
-                step = (table.track[row], batch.origin[index], batch.step[index])
+                step = (table.track[row], *batch.places[["origin", "step"]][index].item())
                 by_step[step] = (by_step.get(step, [row])[0], batch.windows[index])
     return dict(by_step.values())
 

@@ -10,7 +10,7 @@ from cloud_trainer.memory.averages import averages_along, choose_averaging
 from edge_runtime import Model, Tracker
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tracking import tracker
-from edge_runtime.tracking.batches import abreast_order, window_batches
+from edge_runtime.tracking.batches import time_order, window_batches
 from tests.support.toy import toy_bundle, toy_memory
 from tests.support.training import irregular_tracks, small_schema
 
@@ -19,10 +19,10 @@ def served_averages(table, bundle):
     """By each step's first row, the averages that went with its last window."""
     by_step = {}
     with Model(bundle) as model:
-        for rows, batch in window_batches(table, Tracker(model), abreast_order(table)):
+        for rows, batch in window_batches(table, Tracker(model), time_order(table)):
             for row, index in zip(rows, batch.window_of_row, strict=True):
                 if index >= 0:
-                    step = (table.track[row], batch.origin[index], batch.step[index])
+                    step = (table.track[row], *batch.places[["origin", "step"]][index].item())
                     by_step[step] = (by_step.get(step, [row])[0], batch.averages[index])
     return dict(by_step.values())
 

@@ -138,7 +138,8 @@ def test_the_filters_calibration_takes_back_a_lean_to_one_label():
     def lean(settings):
         return abs(remembered(memory, fresh, settings)[:, 0].mean() - 0.5)
 
-    assert lean(fitted) < 0.7 * lean(replace(fitted, bias=(0.0, 0.0)))
+    assert fitted.bias[0] < fitted.bias[1]
+    assert lean(fitted) < 0.03
 
     transitions = torch.tensor(fitted.transitions)
     trail = Trail.along(fresh, memory.evidence, transitions)

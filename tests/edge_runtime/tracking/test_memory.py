@@ -11,9 +11,9 @@ from edge_runtime.answers import plausible
 from edge_runtime.errors import BackendError
 from edge_runtime.features import Angle, Category, Number
 from edge_runtime.signals import StepSignals
-from edge_runtime.tracking import rows as rows_module
-from edge_runtime.tracking.memory import Belief, Steps, blank_states
-from edge_runtime.tracking.scan import Scan
+from edge_runtime.tracking import store
+from edge_runtime.tracking.advance import PLACE
+from edge_runtime.tracking.averages import Averages
 from edge_runtime.tracking.tracker import Windower
 from tests.support.memory import PlainMemory, plain_signals
 from tests.support.serving import hooked
@@ -88,24 +88,6 @@ def test_splitting_and_interleaving_change_no_bit(rows, size, window, checked):
     assert_same(Answers.concatenate(parts), whole)
     by_track = np.argsort([row[0] for row in rows], kind="stable")
     assert_same(answer(model, [rows[row] for row in by_track], **EXTRAS), whole[by_track])
-
-
-@pytest.mark.parametrize("labels", [2, 7, 33])
-def test_a_belief_has_the_same_bits_alone_and_among_others(labels):
-    memory = toy_memory(SCHEMA, range(labels))
-    evidence = np.random.default_rng(0).normal(-3, 2, (5, 37, 2, labels)).astype(np.float32)
-
-    def last_logits(tracks):
-        count = len(tracks)
-        states = np.zeros((count, *blank_states(memory.averaging, 1, labels)["belief"].shape))
-        scan = Scan(np.arange(count), np.ones(count, bool))
-        for elapsed, each in zip([np.inf, 1, 1, 2, 1], evidence, strict=True):
-            steps = Steps.of(scan, np.full(count, float(elapsed)), 3, memory.averaging)
-            logits = Belief(memory.filter).logits(states, steps, each[tracks])
-        return logits
-
-    alone = np.concatenate([last_logits([track]) for track in range(37)])
-    np.testing.assert_equal(last_logits(range(37)), alone)
 
 
 @pytest.mark.parametrize("size", [1, 2, 1000])
@@ -229,7 +211,7 @@ def test_a_swap_that_finds_no_room_for_the_memory_drops_the_tracks(monkeypatch):
     tracker = Tracker(remembering(seed=1))
     tracker.update(updates_of(rows[:5]))
     with monkeypatch.context() as patch:
-        patch.setattr(rows_module, "_grown", out_of_memory)
+        patch.setattr(store, "_grown", out_of_memory)
         assert tracker.swap(remembering()) == 1
     assert_same(tracker.update(updates_of(rows[5:])), answer(remembering(), rows[5:]))
 
@@ -315,12 +297,17 @@ def test_a_feature_that_rests_at_its_centre_silences_just_its_own_signals(featur
     manifest = toy_bundle(schema_with(features=features), memory=True).manifest
     signals = StepSignals(manifest.schema, manifest.memory.averaging)
     windows = toy_windows(30, manifest.schema)
-    whole = signals.of_newest(windows)
+    averages = Averages(manifest.schema, manifest.memory.averaging)
+
+    def newest(windows):
+        return averages.advance(averages.blank[None], np.zeros(len(windows), PLACE), windows)[:, 0]
+
+    whole = newest(windows)
     np.testing.assert_allclose(whole, [plain_signals(manifest, w) for w in windows], atol=1e-4)
     for column, centre in enumerate(manifest.memory.averaging.centres):
         resting = windows.copy()
         resting[..., column] = centre
-        np.testing.assert_equal(signals.of_newest(resting), whole * signals.without[column])
+        np.testing.assert_equal(newest(resting), whole * signals.without[column])
 
 
 def test_huge_values_leave_the_memory_sound():

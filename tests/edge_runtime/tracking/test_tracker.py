@@ -18,7 +18,8 @@ from edge_runtime.schema import DEFAULT_SCHEMA
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.table import TrackTable
 from edge_runtime.tracking.batches import time_order, window_batches
-from edge_runtime.tracking.tracker import Updates, Windower
+from edge_runtime.tracking.tracker import Windower
+from edge_runtime.updates import Updates
 from tests.support.command import ROOT
 from tests.support.toy import toy_bundle, toy_windows
 from tests.support.tracking import (
@@ -268,7 +269,8 @@ import resource
 import msgspec
 import numpy as np
 from edge_runtime.schema import DEFAULT_SCHEMA
-from edge_runtime.tracking.tracker import Updates, Windower
+from edge_runtime.updates import Updates
+from edge_runtime.tracking.tracker import Windower
 
 windower = Windower(msgspec.structs.replace(DEFAULT_SCHEMA, window=1024, period=1.0), {})
 
