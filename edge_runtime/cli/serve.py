@@ -54,6 +54,15 @@ def serve(
     backend: BackendOption = "auto",
     trusted_keys: TrustedKeysOption = None,
     tls: TlsOption = None,
+    proxies: Annotated[
+        list[str] | None,
+        Option(
+            "--proxy",
+            envvar="IDERDL_PROXY",
+            metavar="NAME",
+            help="Let the client with this name in its certificate speak for others.",
+        ),
+    ] = None,
     allow_plaintext: PlaintextOption = False,
     metrics: Annotated[
         str, _option("METRICS", "Where to serve Prometheus metrics, or `off`.", metavar="HOST:PORT")
@@ -104,6 +113,7 @@ def serve(
         listen=listen,
         metrics=None if metrics == "off" else metrics,
         tls=tls,
+        proxies=tuple(proxies or ()),
         allow_plaintext=allow_plaintext,
         max_tracks=max_tracks,
         max_track_bytes=max_track_bytes,

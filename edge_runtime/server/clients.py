@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from logging import WARNING
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import grpc
 from grpc import StatusCode
@@ -18,7 +18,7 @@ from edge_runtime.server.settings import Settings
 from edge_runtime.server.situation import Backlog, Situation
 from edge_runtime.server.telemetry import Metrics, log_event
 from edge_runtime.tracking.tracker import Tracker
-from edge_runtime.wire import MAX_ID_LENGTH, MAX_UNANSWERED
+from edge_runtime.wire import CERTIFICATE_HEADER, MAX_ID_LENGTH, MAX_UNANSWERED
 from edge_runtime.wire.codec import TooLargeError
 from edge_runtime.wire.generated import recognition as pb
 
@@ -173,7 +173,17 @@ class Clients:
         self.settle()
 
     def find(self, context: Context) -> ClientState:
-        return self._state_of(_identity(context) if self._settings.tls else _EVERYONE)
+        """The caller's, or that of the client for whom a proxy calls. Raises `Refusal`."""
+        forwarded = dict(context.invocation_metadata() or ()).get(CERTIFICATE_HEADER)
+        if forwarded is None:
+            return self._state_of(_identity(context) if self._settings.tls else _EVERYONE)
+        names = context.auth_context().get("x509_common_name", ())
+        if not any(name.decode() in self._settings.proxies for name in names):
+            message = "a caller speaks for another, but the server was not given it as --proxy"
+            raise Refusal(StatusCode.PERMISSION_DENIED, message)
+        from edge_runtime.server.mutual_tls import forwarded_names
+
+        return self._state_of(forwarded_names(forwarded))
 
     def on_the_map(self) -> dict[str, ClientState]:
         """The feeds and, without TLS, the one client. Their labels are the present bundle's."""
@@ -215,7 +225,10 @@ class Clients:
     @asynccontextmanager
     async def admit(self, context: Context, *, probe: bool = False) -> AsyncIterator[ClientState]:
         """Turn our errors into gRPC statuses, and count a call that is no probe against a limit."""
-        client = self.find(context)
+        try:
+            client = self.find(context)
+        except Refusal as error:
+            await self._abort(context, error)
         counted = 0 if probe else 1
         client.calls += counted
         self._metrics.streams.inc(counted)
@@ -225,12 +238,15 @@ class Clients:
                 raise Refusal(StatusCode.RESOURCE_EXHAUSTED, message)
             yield client
         except IderdlError as error:
-            code = _code_of(error)
-            self._metrics.refusals.labels(code.name.lower()).inc()
-            await context.abort(code, str(error)[:_MAX_DETAILS])
+            await self._abort(context, error)
         finally:
             client.calls -= counted
             self._metrics.streams.dec(counted)
+
+    async def _abort(self, context: Context, error: IderdlError) -> NoReturn:
+        code = _code_of(error)
+        self._metrics.refusals.labels(code.name.lower()).inc()
+        await context.abort(code, str(error)[:_MAX_DETAILS])
 
     def swap(self, model: Model) -> None:
         """Go on with this model. If it makes its windows differently, all tracks start afresh."""

@@ -1,9 +1,10 @@
 """Who may call a server under TLS: a client with a current certificate of a current authority."""
 
 import asyncio
+import base64
 import inspect
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from logging import ERROR
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from cryptography import x509
 from edge_runtime.errors import ServerError
 from edge_runtime.server.clients import Context
 from edge_runtime.server.telemetry import log_event
+from edge_runtime.wire import CERTIFICATE_HEADER
 from edge_runtime.wire.tls import Credentials, read_credentials, require_current
 
 _CALL_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
@@ -65,6 +67,19 @@ class ExpiryGuard(grpc.aio.ServerInterceptor):
         )
 
 
+def forwarded_names(header: str | bytes) -> Hashable:
+    """Those of the certificate that a proxy has passed on. They outlast its renewal."""
+    certificate = _forwarded(header)
+    alternatives = (own.value for own in certificate.extensions)
+    return certificate.subject, *(
+        own for own in alternatives if isinstance(own, x509.SubjectAlternativeName)
+    )
+
+
+def _forwarded(header: str | bytes) -> x509.Certificate:
+    return x509.load_der_x509_certificate(base64.b64decode(header))
+
+
 def _until_expiry(method: Callable[[Any, Context], Any]) -> Callable[[Any, Context], Any]:
     async def answer(request: object, context: Context) -> object:
         if not inspect.isasyncgenfunction(method):
@@ -75,7 +90,14 @@ def _until_expiry(method: Callable[[Any, Context], Any]) -> Callable[[Any, Conte
 
     async def guarded(request: object, context: Context) -> object:
         [pem] = context.auth_context()["x509_pem_cert"]
-        expiry = x509.load_pem_x509_certificate(pem).not_valid_after_utc.timestamp()
+        shown = [x509.load_pem_x509_certificate(pem)]
+        if forwarded := dict(context.invocation_metadata() or ()).get(CERTIFICATE_HEADER):
+            try:
+                shown.append(_forwarded(forwarded))
+            except ValueError:
+                message = f"`{CERTIFICATE_HEADER}` holds no certificate"
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, message)
+        expiry = min(certificate.not_valid_after_utc for certificate in shown).timestamp()
         try:
             return await asyncio.wait_for(answer(request, context), expiry - time.time())
         except asyncio.TimeoutError:

@@ -101,6 +101,8 @@ class RecognitionService:
 
     async def _describe(self, _: bytes, context: Context) -> bytes:
         self.batcher.follow_swap()
+        async with self._clients.admit(context, probe=True) as client:
+            max_tracks = client.tracker.max_tracks
         loaded = self._models.current
         # An older client would refuse a schema with the keys that only training reads.
         manifest = msgspec.structs.replace(loaded.manifest, schema=loaded.schema.as_measured())
@@ -117,7 +119,7 @@ class RecognitionService:
                 rows=MAX_ROWS,
                 id_length=MAX_ID_LENGTH,
                 unanswered=MAX_UNANSWERED,
-                tracks=self._clients.find(context).tracker.max_tracks,
+                tracks=max_tracks,
                 streams=self._settings.max_streams,
                 generated=self._settings.max_generated,
             ),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge_runtime.bundle.manifest import Manifest
+from edge_runtime.errors import ServerError
 from edge_runtime.wire.address import DEFAULT_ADDRESS, Address
 
 _MIN_IDLE_SECONDS = 300
@@ -16,6 +17,7 @@ class Settings:
     listen: str = DEFAULT_ADDRESS  # port 0 takes a free one
     metrics: str | None = None
     tls: Path | None = None
+    proxies: tuple[str, ...] = ()  # the names of the clients that may speak for others
     allow_plaintext: bool = False
     max_tracks: int = 250_000  # for each client
     max_track_bytes: int = 2**30  # in all the tracks of each client
@@ -31,6 +33,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         Address.parse(self.listen).check_plaintext(self.allow_plaintext or self.tls is not None)
+        if self.proxies and self.tls is None:
+            raise ServerError("--proxy needs --tls, since a proxy is known by its certificate")
         for address in filter(None, (self.metrics, self.web)):
             Address.parse(address).check_plaintext(self.allow_plaintext)
 

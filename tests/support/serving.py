@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 from functools import cache
+from types import SimpleNamespace
 
 import grpc
 import msgspec
@@ -94,7 +95,7 @@ def gated(window=1, memory=False, **settings):
 
 def state_of(server):
     """The one client of a server without TLS."""
-    return server.clients.find(None)
+    return server.clients.find(SimpleNamespace(invocation_metadata=tuple))
 
 
 @contextmanager
