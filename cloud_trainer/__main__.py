@@ -9,6 +9,7 @@ from edge_runtime.cli.running import run
 CLOUD_MODULES = (
     "filelock",
     "jinja2",
+    "joblib",
     "lightgbm",
     "onnx",
     "onnxscript",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from torch import Tensor
 
@@ -35,11 +36,13 @@ def validate_committee(run: Run, folds: Sequence[Fold], settings: Settings) -> C
 
     A generator has seen every fold, so they get jittered windows in its place.
     """
-    asked = [ask_without(run, fold, settings) for fold in folds]
+    asked = run.each(ask_committee_without, folds, repeat(settings))
     return weigh_out_of_fold(folds, *zip(*asked, strict=True))
 
 
-def ask_without(run: Run, fold: Fold, settings: Settings) -> tuple[Tensor, list[LogProbs]]:
+def ask_committee_without(
+    run: Run, fold: Fold, settings: Settings
+) -> tuple[Tensor, list[LogProbs]]:
     """A fold's synthetic windows, and what its committee says of its held-out ones and of those."""
     run = run.in_fold(fold.number)
     training = fold.training()
@@ -78,8 +81,7 @@ def train_in_fold(
 def train_in_folds(
     run: Run, folds: Sequence[Fold], committee: CommitteeValidation, settings: RecognizerSettings
 ) -> list[Recognizer]:
-    pairs = zip(folds, committee.synthetic, strict=True)
-    return [train_in_fold(run, fold, synthetic, settings) for fold, synthetic in pairs]
+    return run.each(train_in_fold, folds, committee.synthetic, repeat(settings))
 
 
 def train_on_all(

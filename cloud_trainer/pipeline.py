@@ -18,7 +18,7 @@ from cloud_trainer.data.dataset import HORIZON
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.data.sheets import Sheets
 from cloud_trainer.data.simulator import simulate
-from cloud_trainer.data.tracks import Source, read_training
+from cloud_trainer.data.tracks import Source, TrainingData, read_training
 from cloud_trainer.directions import with_proven_directions
 from cloud_trainer.export.bundling import make_bundle, typical_values
 from cloud_trainer.fitting.run import Run, digest
@@ -26,7 +26,7 @@ from cloud_trainer.fitting.run_folder import open_run, run_folder, save_fingerpr
 from cloud_trainer.generator.student import Continuation
 from cloud_trainer.generator.train import TrainedGenerator, train_generator
 from cloud_trainer.look_ahead.network import ShippedLookAhead
-from cloud_trainer.look_ahead.train import TrainedLookAhead, train_look_ahead
+from cloud_trainer.look_ahead.train import TrainedLookAhead, train_look_ahead, with_scores
 from cloud_trainer.memory.network import ShippedMemory
 from cloud_trainer.memory.train import TrainedMemory, train_memory
 from cloud_trainer.novelty.train import TrainedNovelty, train_novelty
@@ -52,6 +52,7 @@ from edge_runtime.schema import Schema
 from edge_runtime.tables.paths import TABLE_FORMATS, format_of
 
 SIMULATED_TRACKS = 3000
+MAX_COPIED_BYTES = 2**29
 NOT_ASKED_FOR = "it was left out of training, with --no-generator"
 COPIES = (
     "its windows lay too near the training windows, even from earlier teachers, "
@@ -118,12 +119,17 @@ def distill(
     data_digest = digest(examples, training.sequences, training.unlabelled)
     inputs = {"data": data_digest, "schema": examples.schema, "settings": settings}
 
-    with open_run(out, seed, inputs | {"generator": generator}) as shared_run:
+    sequences, unlabelled = training.sequences, training.unlabelled
+
+    with (
+        open_run(out, seed, inputs | {"generator": generator}) as opened,
+        opened.side_by_side(_workers_for(training, len(folds))) as shared_run,
+    ):
         _say(shared_run, f"{len(examples):,} windows, with {len(examples.names)} labels")
-        trained = None
+        generating = None
         if generator:
             _say(shared_run, "training the teachers and the student")
-            trained = train_generator(shared_run, examples, settings)
+            generating = shared_run.start(train_generator, examples, settings)
         if not shared_run.ranks.is_main:
             return _from_main_rank(shared_run, None)
         run = shared_run.single_process()
@@ -131,22 +137,23 @@ def distill(
         _say(run, "training the committee and the recognizers")
         folds = with_proven_directions(folds, seed)
         examples = folds[0].examples
-        source = Generated(trained.generator.sample) if trained else Jittered()
         committee = validate_committee(run, folds, settings)
+        checking = run.start(train_novelty, folds, sequences, unlabelled, settings.novelty)
         by_fold = train_in_folds(run, folds, committee, settings.recognizer)
-        recognizer = train_on_all(run, examples, source, committee.weights, settings)
+        trained = generating() if generating else None
+        source = Generated(trained.generator.sample) if trained else Jittered()
+        recognizing = run.start(train_on_all, examples, source, committee.weights, settings)
         calibration = calibrate(out_of_fold_logits(folds, by_fold), folds, settings.coverage)
 
-        _say(run, "learning what is unfamiliar")
-        sequences, unlabelled = training.sequences, training.unlabelled
-        novelty = train_novelty(run, folds, sequences, unlabelled, settings.novelty)
-
         _say(run, "training the memory and the look-ahead")
+        forecasting = run.start(train_look_ahead, folds[0], settings.look_ahead, unlabelled)
+        novelty = checking()
+        recognizer = recognizing()
         memory = train_memory(
             run, sequences, folds, by_fold, recognizer, settings, novelty.familiar
         )
         answers = (memory or calibration).validated
-        look_ahead = train_look_ahead(run, folds[0], answers, settings.look_ahead, unlabelled)
+        look_ahead = with_scores(forecasting(), folds[0], answers)
         quality = measure_quality(
             run, folds, trained, committee, calibration, novelty, memory, look_ahead
         )
@@ -166,8 +173,7 @@ def distill(
             omitted=omitted,
             quality=msgspec.to_builtins(quality),
         )
-        run.reseed("references")
-        bundle = make_bundle(manifest, models, examples)
+        bundle = make_bundle(run, manifest, models, examples)
         _say_what_is_unknown(quality)
         if out:
             origins = training.origins_of_sequences if memory else training.origins_of_examples
@@ -191,6 +197,13 @@ def _check_files(out: Path | None, key: Path | None, inputs: list[Any]) -> None:
             raise OutputError(f"{out} is the name of the run's own folder; end it in .iderdl")
     if key:
         load_private_key(key)
+
+
+def _workers_for(training: TrainingData, folds: int) -> int:
+    """One for each fold and each stage beside them, but few where each must copy much data."""
+    parts = (training.examples, training.sequences, training.unlabelled)
+    size = sum(part.windows.nbytes for part in parts if part is not None)
+    return min(folds + 3, MAX_COPIED_BYTES // size)
 
 
 def _or_simulated(data: Source, seed: int) -> Source:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cloud_trainer.data.dataset import Examples
 from cloud_trainer.data.features import Columns, robust_scale, safe_std
 from cloud_trainer.export.graphs import to_onnx
+from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import sample_within
 from cloud_trainer.generator.student import Continuation, Generator
 from cloud_trainer.memory.averages import averages_of
@@ -40,7 +41,9 @@ TRIALS = 24
 PERTURBATION = 2e-5  # of each weight: over a hundred times float32's rounding
 
 
-def make_bundle(manifest: Manifest, modules: dict[str, nn.Module], examples: Examples) -> Bundle:
+def make_bundle(
+    run: Run, manifest: Manifest, modules: dict[str, nn.Module], examples: Examples
+) -> Bundle:
     """Export the models, and check that ONNX Runtime reproduces torch's outputs.
 
     `manifest` gets the models' specs added. Of `examples`, only the means and deviations are used,
@@ -60,14 +63,17 @@ def make_bundle(manifest: Manifest, modules: dict[str, nn.Module], examples: Exa
         CONTINUATION: {"steps": generated},
         LOOK_AHEAD: {"ahead": PROBABILITY, "forecast": values, "transitions": PROBABILITY},
     }
+    exports = {}
+    for name, trained in reversed(modules.items()):  # the slowest first
+        module = copy.deepcopy(trained).cpu().requires_grad_(False)
+        run.reseed(f"{name} inputs")
+        inputs = _candidates(module, examples, manifest)
+        exports[name] = run.start(_export, module, inputs, tolerances[name])
     models = {}
     references = {}
     specs = {}
-    for name, trained in modules.items():
-        module = copy.deepcopy(trained).cpu().requires_grad_(False)
-        inputs = _candidates(module, examples, manifest)
-        models[name] = to_onnx(module, inputs, list(tolerances[name]))
-        references[name] = _steady_reference(module, inputs, tolerances[name])
+    for name in modules:
+        models[name], references[name] = exports[name]()
         specs[name] = ModelSpec(
             inputs=tensors_of(references[name].inputs),
             outputs=tensors_of(references[name].outputs),
@@ -76,6 +82,14 @@ def make_bundle(manifest: Manifest, modules: dict[str, nn.Module], examples: Exa
     bundle = Bundle(msgspec.structs.replace(manifest, models=specs), models, references)
     Model(bundle, "onnxruntime").close()
     return bundle
+
+
+def _export(
+    run: Run, module: nn.Module, inputs: dict[str, Tensor], tolerances: dict[str, Tolerance]
+) -> tuple[bytes, Reference]:
+    graph = to_onnx(module, inputs, list(tolerances))
+    run.reseed("references")
+    return graph, _steady_reference(module, inputs, tolerances)
 
 
 def typical_values(examples: Examples) -> tuple[float, ...]:

@@ -4,11 +4,13 @@ import hashlib
 import io
 import logging
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, is_dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 from rich.console import Console
@@ -16,9 +18,12 @@ from rich.progress import Progress
 from torch import Tensor
 
 from cloud_trainer.fitting.distributed import Ranks, join_ranks
+from cloud_trainer.fitting.workers import start_workers, with_its_log
 from edge_runtime.files import replacing
 
 T = TypeVar("T")
+P = ParamSpec("P")
+Curves = dict[str, dict[str, list[float]]]  # by stage
 
 CHECKSUM_BYTES = 32
 # What people are shown of a stage, by its id. Rewording one changes no seed and no checkpoint.
@@ -45,8 +50,9 @@ class Run:
     ranks: Ranks = field(default_factory=lambda: Ranks(torch.device("cpu")))
     checkpoints: Path | None = None
     progress: Progress = field(default_factory=lambda: Progress(disable=True))
-    curves: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by stage
+    curves: Curves = field(default_factory=dict)
     fold: int | None = None
+    workers: Executor | None = None
 
     @property
     def device(self) -> torch.device:
@@ -58,6 +64,48 @@ class Run:
     def in_fold(self, number: int) -> "Run":
         """The run of one fold, whose stages have seeds, checkpoints and curves of their own."""
         return replace(self, fold=number, curves={})
+
+    @contextmanager
+    def side_by_side(self, most: int) -> Iterator["Run"]:
+        """This run with a worker for each of torch's threads, where it is alone on a CPU."""
+        count = min(most, torch.get_num_threads())
+        if count < 2 or self.ranks.size > 1 or self.device.type != "cpu":
+            yield self
+            return
+        with start_workers(count) as workers:
+            yield replace(self, workers=workers)
+
+    def start(
+        self, stage: Callable[Concatenate["Run", P], T], *arguments: P.args, **options: P.kwargs
+    ) -> Callable[[], T]:
+        """Give a stage to a worker, or else run it now. Returns a function that waits for it."""
+        if self.workers is None:
+            result = stage(self, *arguments, **options)
+            return lambda: result
+        new_run = partial(Run, self.seed, checkpoints=self.checkpoints, fold=self.fold)
+
+        def work() -> tuple[T, Curves]:
+            run = new_run()
+            return stage(run, *arguments, **options), run.curves
+
+        future = self.workers.submit(with_its_log, work)
+        task = self.progress.add_task(stage.__name__.strip("_").replace("_", " "), total=None)
+        future.add_done_callback(lambda _: self.progress.remove_task(task))
+
+        def wait() -> T:
+            (result, curves), records = future.result()
+            self.curves.update(curves)
+            for record in records:
+                if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+                    logger.handle(record)
+            return result
+
+        return wait
+
+    def each(self, stage: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
+        """`start` the stage for each row of arguments, and wait for them all."""
+        started = [self.start(stage, *row) for row in zip(*columns, strict=False)]
+        return [wait() for wait in started]
 
     def reseed(self, stage: str) -> None:
         torch.manual_seed(zlib.crc32(f"{self.seed} {self._id(stage)}".encode()))

@@ -36,19 +36,16 @@ class TrainedLookAhead:
 def train_look_ahead(
     run: Run,
     fold: Fold,
-    answers: Validated,
     settings: LookAheadSettings,
     unlabelled: Examples | None = None,
-) -> TrainedLookAhead | None:
+) -> Outlook | None:
     """It learns from true labels alone, so it goes with any recognizer, with memory or without.
 
     The forecaster needs no label, so it learns from the `unlabelled` windows too. None where the
     tracks are too short, or hold categories alone.
     """
     usable = fold.examples[fold.examples.has_future() & ~fold.is_held_out]
-    tested = answers.examples
-    is_tested = fold.of(tested).is_held_out & tested.has_future() & (tested.labels >= 0)
-    if min(len(usable), int(is_tested.sum())) < MIN_WINDOWS or not Columns(usable.schema).count:
+    if len(usable) < MIN_WINDOWS or not Columns(usable.schema).count:
         return None
     stops = torch.arange(len(usable)) * STRETCHES // len(usable) % STOPPING_EVERY == 0
     training = usable[~stops]
@@ -98,7 +95,15 @@ def train_look_ahead(
         moving += [sample_within(unlabelled[is_usable])] if is_usable.any() else []
     train("forecaster", forecaster, forecast_error, moving, settings.steps)
     train("look-ahead-head", transitions, change_error, [training], max(1, settings.steps // 4))
-    model = Outlook(forecaster, transitions)
+    return Outlook(forecaster, transitions)
+
+
+def with_scores(model: Outlook | None, fold: Fold, answers: Validated) -> TrainedLookAhead | None:
+    """None too where the fold that it was trained without has too little to score it on."""
+    tested = answers.examples
+    is_tested = fold.of(tested).is_held_out & tested.has_future() & (tested.labels >= 0)
+    if model is None or is_tested.sum() < MIN_WINDOWS:
+        return None
     present = answers.probabilities[is_tested]
     tested = tested[is_tested]
     scores = score_look_ahead(tested, present, *model.predict(tested.windows, present))

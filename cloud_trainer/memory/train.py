@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from cloud_trainer.data.dataset import Examples
-from cloud_trainer.data.folds import Fold, out_of_fold
+from cloud_trainer.data.folds import Fold, Split, out_of_fold
 from cloud_trainer.data.sequences import Sequences, made_up
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.memory.averages import choose_averaging
@@ -54,25 +54,20 @@ def train_memory(
     sequences = replace(sequences, directions=folds[0].examples.directions)
     splits = [fold.of(sequences) for fold in folds]
     encoder = track_encoder(folds[0].examples)
-    share = min(FITTED_WINDOWS // len(folds), encoder.most_rows)
+    shipping = run.start(_train_evidence, sequences, unlabelled, encoder, recognizer, settings)
 
-    def train(
-        run: Run, tracks: Sequences, others: Sequences | None, recognizer: Recognizer
-    ) -> Evidence:
-        network = train_memory_network(run, tracks, encoder, settings.memory, others)
-        return Evidence(recognizer, copy.deepcopy(encoder), network).to(run.device)
-
-    trails = []
-    for split, own_recognizer in zip(splits, fold_recognizers, strict=True):
-        fold_run = run.in_fold(split.number)
+    def remember_in_fold(run: Run, split: Split[Sequences], own: Recognizer) -> _HeldOut:
+        run = run.in_fold(split.number)
         others = None if unlabelled is None else split.of(unlabelled).training()
-        model = train(fold_run, split.training(), others, own_recognizer)
+        model = _train_evidence(run, split.training(), others, encoder, own, settings)
         transitions = transitions_in(split.training())
-        fold_run.reseed("joined tracks")
+        run.reseed("joined tracks")
         whole = Trail.along(split.held_out(), model, transitions)
         joined = Trail.along(made_up(split.held_out(), share, JOINED), model, transitions)
-        trails.append(_HeldOut(whole, whole.pieces(share).with_made_up(joined.pieces(share))))
+        return _HeldOut(whole, whole.pieces(share).with_made_up(joined.pieces(share)))
 
+    share = min(FITTED_WINDOWS // len(folds), encoder.most_rows)
+    trails = run.each(remember_in_fold, splits, fold_recognizers)
     probabilities = []
     members = []
     with run.bar("filter", len(folds)) as show:
@@ -83,7 +78,19 @@ def train_memory(
             members.append(sets_of(probabilities[-1], by_others.plausible))
             show(number)
     answers = Validated(sequences, out_of_fold(splits, probabilities), out_of_fold(splits, members))
-    return TrainedMemory(train(run, sequences, unlabelled, recognizer), memory, answers)
+    return TrainedMemory(shipping(), memory, answers)
+
+
+def _train_evidence(
+    run: Run,
+    tracks: Sequences,
+    unlabelled: Sequences | None,
+    encoder: TrackEncoder,
+    recognizer: Recognizer,
+    settings: Settings,
+) -> Evidence:
+    network = train_memory_network(run, tracks, encoder, settings.memory, unlabelled)
+    return Evidence(recognizer, copy.deepcopy(encoder), network).to(run.device)
 
 
 def track_encoder(examples: Examples) -> TrackEncoder:

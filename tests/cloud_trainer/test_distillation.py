@@ -184,6 +184,22 @@ def test_every_rank_is_refused_a_folder_that_another_run_has(tmp_path):
     assert all("another run is using" in refusal for refusal in refusals)
 
 
+def test_workers_make_the_bundle_of_one_thread_and_pass_on_their_log(tmp_path, caplog):
+    def train(threads):
+        torch.set_num_threads(threads)
+        options = {"schema": small_schema(), "settings": TINY, "generator": False}
+        distill(small_tracks(rows=10), out=tmp_path / "model.iderdl", **options)
+        assert torch.get_num_threads() == threads
+        return (tmp_path / "model.iderdl").read_bytes()
+
+    alone = train(1)
+    for checkpoint in tmp_path.rglob("*.pt"):
+        checkpoint.write_bytes(b"damaged")
+    assert train(2) == alone
+    assert "recognizer-fold-2.pt is damaged" in caplog.text
+    assert not multiprocessing.active_children()
+
+
 def test_two_ranks_make_one_bundle(tmp_path):
     identities = results_of_ranks(2, trainer_process.bundle_identity, tmp_path)
     assert identities == [read_bundle(tmp_path / "model.iderdl").identity] * 2

@@ -70,7 +70,7 @@ def test_tracks_get_what_the_torch_models_and_the_filter_give(run, fresh):
     expected = remembered(memory, fresh.sequences)
     assert_nearly_all_close(answers.probabilities, expected)
     assert_nearly_all_close(answers.plausible, sets_of(expected, memory.settings.plausible))
-    ahead, _ = run.results["train_look_ahead"].model.predict(fresh.sequences.windows, expected)
+    ahead, _ = run.results["train_look_ahead"].predict(fresh.sequences.windows, expected)
     assert_nearly_all_close(answers.ahead, ahead)
 
 

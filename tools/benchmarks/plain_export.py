@@ -51,7 +51,7 @@ def export(folder: Path) -> None:
         simulated=True,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    write_bundle(make_bundle(manifest, modules, examples), folder / "model.iderdl")
+    write_bundle(make_bundle(Run(), manifest, modules, examples), folder / "model.iderdl")
     textbook = TextbookRecognizer(examples.schema, network)
     plain = to_onnx(textbook, {"windows": examples.windows[:8]}, ["probabilities"])
     (folder / "plain.onnx").write_bytes(plain)

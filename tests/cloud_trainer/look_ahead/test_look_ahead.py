@@ -6,7 +6,7 @@ from cloud_trainer.data.features import wrap
 from cloud_trainer.data.folds import make_folds
 from cloud_trainer.data.tracks import read_training
 from cloud_trainer.fitting.run import Run
-from cloud_trainer.look_ahead.train import train_look_ahead
+from cloud_trainer.look_ahead.train import train_look_ahead, with_scores
 from cloud_trainer.recognizer.calibration import Validated
 from cloud_trainer.settings import LookAheadSettings
 from tests.support.training import examples_of, small_schema, small_tracks
@@ -19,7 +19,7 @@ def trained_on(frame, unlabelled=None):
     right = torch.eye(len(examples.names))[examples.labels]
     settings = LookAheadSettings(width=8, steps=800, batch=64, learning_rate=0.02)
     answers = Validated(examples, right, right.bool())
-    trained = train_look_ahead(Run(), fold, answers, settings, unlabelled)
+    trained = with_scores(train_look_ahead(Run(), fold, settings, unlabelled), fold, answers)
     return trained, fold.held_out()
 
 

@@ -29,7 +29,7 @@ def test_inspect_opens_with_a_summary_and_fits_on_a_screen():
 def test_inspect_says_what_a_track_remembers(tmp_path):
     write_bundle(toy_bundle(memory=True), tmp_path / "toy.iderdl")
     shown = " ".join(edge_runtime("inspect", tmp_path / "toy.iderdl").stdout.split())
-    assert "memory a belief, and averages over 2, 8, 32 steps; 1,472 bytes a track" in shown
+    assert "memory a belief, and averages over 2, 8, 32 steps; 1,024 bytes a track" in shown
 
 
 def test_inspect_gives_json_and_the_demo_warns_apart_from_it():

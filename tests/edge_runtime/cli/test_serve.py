@@ -137,8 +137,10 @@ from edge_runtime.__main__ import main
 from edge_runtime.errors import DeviceLostError
 from edge_runtime.model import Model
 
-def infer(*_, **__):
-    raise DeviceLostError("an illegal memory access")
+def infer(model, inputs, working=Model.infer):
+    if len(inputs["windows"]):
+        raise DeviceLostError("an illegal memory access")
+    return working(model, inputs)
 
 Model.infer = infer
 main()
@@ -149,7 +151,7 @@ def test_a_lost_device_ends_the_process_as_a_failure():
     options = ["--listen", ANY_PORT, "--metrics", "off", "--backend", "onnxruntime"]
     with server_process("demo", *options, program=["-c", LOSING_THE_DEVICE]) as server:
         with Client(server.ready["address"]) as client, client.stream() as stream:
-            stream.send(Updates(["a"], [0], VALUES[:1]))
+            stream.send(Updates(["a"] * 6, range(0, 30, 5), VALUES[[0] * 6]))
             with pytest.raises(ServerError, match="illegal memory access"):
                 stream.receive()
         assert "illegal memory access" in next_event(server, "device_lost")["error"]

@@ -64,11 +64,10 @@ def test_a_bad_cell_ends_in_one_line_and_keeps_the_old_results(tmp_path, bundle)
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_command_that_is_told_to_stop_leaves_no_partial_file(tmp_path, number):
     arguments = ["generate", "demo", "--count", "1000000000", "--out", tmp_path / "windows.csv"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "edge_runtime", *arguments],
-        cwd=ROOT,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a background job ignores Ctrl-C
-    ) as process:
+    # A background job ignores Ctrl-C.
+    program = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    program += "from edge_runtime.__main__ import main; main()"
+    with subprocess.Popen([sys.executable, "-c", program, *arguments], cwd=ROOT) as process:
         until(lambda: any(path.stat().st_size for path in tmp_path.iterdir()))
         process.send_signal(number)
     assert process.returncode == 128 + number
