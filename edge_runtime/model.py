@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 MAX_REASONS = 3
 MAX_GENERATED_STEPS = 100_000
+_MAX_NOISE = 100  # far beyond it, a generator overflows and its backend fails
 _WHY_NONE = {CONTINUATION: "train it again with this version, to generate past one window"}
 _TRANSITIONS_AT_ONCE = 2**22  # values, of which a row has the square of the labels
 
@@ -192,6 +193,12 @@ class Model(AbstractContextManager["Model"]):
         labels = len(self.manifest.labels)
         if "label" in inputs and not np.isin(inputs["label"], range(labels)).all():
             raise DataError(f"`label` runs from 0 to {labels - 1}")
+        if "noise" in inputs and not (np.abs(inputs["noise"]) <= _MAX_NOISE).all():
+            raise DataError(f"`noise` is standard normal, and never beyond {_MAX_NOISE}")
+        if "start" in inputs and self.disallowed(inputs["start"]).any():
+            raise DataError(
+                "`start` has a value that is missing, or that the schema does not allow"
+            )
         return self._run_valid(name, inputs)
 
     @cached_property

@@ -95,15 +95,19 @@ def latency(link: Link, rate: float, seconds: float) -> Latency:
 
 
 _HOUSEKEEPING_ROWS = 1024  # in a message that warms tracks up, or ends them
+_MAX_DELAY = 0.4  # of a period
+_MISSING = 0.04  # of the values of every other row, so that no track lacks one for long
+_PATTERN = 10_007  # updates, after which the delays repeat
 
 
 class Traffic:
     """An endless numbered series of updates. The tracks take turns, a period at a time.
 
-    Each track stays at its own values near the typical ones, so no bundle sees a jump in it.
+    Each track stays at its own values near the typical ones, so no bundle sees a jump in it. Where
+    it is `uneven`, as from receivers, all but a track's first row are late, and some lack values.
     """
 
-    def __init__(self, manifest: Manifest, tracks: int) -> None:
+    def __init__(self, manifest: Manifest, tracks: int, uneven: bool = False) -> None:
         schema = manifest.schema
         self.tracks = tracks
         self.warm_up = (schema.window - 1) * tracks  # each update from here completes a window
@@ -114,6 +118,9 @@ class Traffic:
         jittered = typical * jitter.astype(np.float32)
         disallowed = Features(schema.features.values()).out_of_bounds(jittered)
         self._rows = np.where(disallowed, typical, jittered)
+        random = np.random.default_rng(1)
+        self._delays = uneven * random.uniform(0, _MAX_DELAY, _PATTERN)
+        self._is_missing = random.random((_PATTERN, len(typical))) < uneven * _MISSING
 
     def values(self, numbers: Ints) -> Floats:
         return self._rows.take(numbers % self.tracks, axis=0)
@@ -121,7 +128,11 @@ class Traffic:
     def updates(self, start: int, stop: int) -> Updates:
         numbers = np.arange(start, stop)
         step, track = np.divmod(numbers, self.tracks)
-        return Updates(self.ids[track].tolist(), step * self._period, self.values(numbers))
+        place = numbers % _PATTERN
+        times = (step + self._delays[place] * (step > 0)) * self._period
+        values = self.values(numbers)
+        values[self._is_missing[place] & (step[:, None] % 2 == 1)] = np.nan
+        return Updates(self.ids[track].tolist(), times, values)
 
 
 class TrackLink:

@@ -184,18 +184,21 @@ def test_every_rank_is_refused_a_folder_that_another_run_has(tmp_path):
     assert all("another run is using" in refusal for refusal in refusals)
 
 
-def test_workers_make_the_bundle_of_one_thread_and_pass_on_their_log(tmp_path, caplog):
-    def train(threads):
+def test_workers_and_a_label_sheet_give_the_bundle_of_one_thread_and_a_table(tmp_path, caplog):
+    tracks = small_tracks(rows=10)
+
+    def train(threads, data, sheet=None):
         torch.set_num_threads(threads)
         options = {"schema": small_schema(), "settings": TINY, "generator": False}
-        distill(small_tracks(rows=10), out=tmp_path / "model.iderdl", **options)
+        distill(data, labels=sheet, out=tmp_path / "model.iderdl", **options)
         assert torch.get_num_threads() == threads
         return (tmp_path / "model.iderdl").read_bytes()
 
-    alone = train(1)
+    alone = train(1, tracks)
     for checkpoint in tmp_path.rglob("*.pt"):
         checkpoint.write_bytes(b"damaged")
-    assert train(2) == alone
+    sheet = tracks[["id", "label"]].drop_duplicates()
+    assert train(2, tracks.drop(columns="label"), sheet) == alone
     assert "recognizer-fold-2.pt is damaged" in caplog.text
     assert not multiprocessing.active_children()
 

@@ -12,6 +12,7 @@ from cloud_trainer.data.tracks import read_test, resample
 from cloud_trainer.memory.averages import averages_along
 from cloud_trainer.recognizer.calibration import sets_of
 from edge_runtime import Model, read_bundle
+from edge_runtime.errors import DataError
 from edge_runtime.features import Features
 from edge_runtime.offline import recognize_table
 from edge_runtime.tracking.moves import Moves
@@ -121,6 +122,19 @@ def test_a_whole_track_goes_on_from_its_window_smoothly_whatever_the_batching(ru
     moves = np.abs(Moves(schema).changes(later, earlier)).reshape(9, 49, -1)
     moves = moves[..., ~Features(schema.features.values()).is_category]
     assert (moves[:, window - 1 :].mean((0, 1)) < 3 * moves[:, : window - 1].mean((0, 1))).all()
+
+
+def test_inputs_that_would_overflow_a_generator_are_refused_and_fail_no_backend(run):
+    inputs = run.bundle.references["continuation"].inputs
+    with Model(run.bundle) as model:
+        assert np.isfinite(
+            model.run("continuation", inputs | {"start": 1e30 * abs(inputs["start"])})["steps"]
+        ).all()
+        for name, value in (("noise", 3e38), ("noise", np.nan), ("start", np.nan)):
+            with pytest.raises(DataError, match=name):
+                model.run("continuation", inputs | {name: np.full_like(inputs[name], value)})
+        with pytest.raises(DataError, match="100,000 steps"):
+            model.generate(1, steps=10**9)
 
 
 def test_the_report_and_evaluate_score_the_answers_with_memory(run, fresh):

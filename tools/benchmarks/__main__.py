@@ -20,6 +20,7 @@ from tools.benchmarks.rows import Row, rows_of, table
 
 USUAL = [
     "serving",
+    "release",
     "interference",
     "commands",
     "footprint",
@@ -29,13 +30,15 @@ USUAL = [
     "training",
     "gpu_serving",
 ]
-SECTIONS = [*USUAL, "scaling", "soak"]
+SECTIONS = [*USUAL, "distillation", "scaling", "soak"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
     parser.add_argument(
-        "sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all but the last two"
+        "sections",
+        nargs="*",
+        help=f"any of {', '.join(SECTIONS)}; by default all but the last three",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     arguments = parser.parse_args()

@@ -69,11 +69,17 @@ def running(
 
 
 @contextmanager
-def serving(bundle: str | Path, cores: Collection[int] = MEASURED_CORE) -> Iterator[Server]:
+def serving(
+    bundle: str | Path,
+    cores: Collection[int] = MEASURED_CORE,
+    environment: Mapping[str, str] | None = None,
+) -> Iterator[Server]:
     """`edge-runtime serve` on the CPU, with its default settings."""
     addresses = ["--listen", "127.0.0.1:{port}", "--metrics", "127.0.0.1:0"]
     with running(
-        [*EDGE_RUNTIME, "serve", str(bundle), "--backend", "onnxruntime", *addresses], cores
+        [*EDGE_RUNTIME, "serve", str(bundle), "--backend", "onnxruntime", *addresses],
+        cores,
+        environment,
     ) as server:
         yield server
 
