@@ -146,15 +146,11 @@ def _generators(
     run: Run, trained: TrainedGenerator, real: Examples, settings: Settings
 ) -> dict[str, Sample]:
     """By the name of the row whose recognizer learns from that one's windows alone."""
-    codec = trained.generator.codec
+    given = (trained.generator.codec, real, settings.teachers)
     return {
         "the student's windows and labels": trained.generator.sample,
-        "a VAE's windows and labels": train_other_generator(
-            run, Vae, codec, real, settings.teachers
-        ),
-        "a GAN's windows and labels": train_other_generator(
-            run, Gan, codec, real, settings.teachers
-        ),
+        "a VAE's windows and labels": train_other_generator(run, Vae, *given),
+        "a GAN's windows and labels": train_other_generator(run, Gan, *given),
     }
 
 

@@ -106,9 +106,8 @@ class Codec(nn.Module):
             continuous = self.whitening.encode(continuous)
         is_held = self.columns.changes(self.columns.continuous(windows)) == 0
         is_coarse = self.resolution.is_coarse(windows)[:, None]
-        marks = torch.cat(
-            [is_coarse.float() @ self.marked_raw.T, is_held.float() @ self.marked.T], 1
-        )
+        holds = is_held.float() @ self.marked.T
+        marks = torch.cat([is_coarse.float() @ self.marked_raw.T, holds], 1)
         categories = [
             chain.encode(windows[..., index], labels)[..., None] for index, chain in self._chains()
         ]
@@ -211,9 +210,8 @@ class Codec(nn.Module):
 
     def _chains(self) -> list[tuple[int, CategoryChain]]:
         """Each with the index of its feature."""
-        return list(
-            zip(self.columns.categories, cast(Iterable[CategoryChain], self.chains), strict=True)
-        )
+        chains = cast(Iterable[CategoryChain], self.chains)
+        return list(zip(self.columns.categories, chains, strict=True))
 
 
 def train_codec(

@@ -57,9 +57,8 @@ class Latents:
         draw = self.rows(every_label, wanted // len(every_label) + 1)
         own = draw().flatten()
         donors = torch.stack([draw().flatten() for _ in range(channels)], 1)  # [n, channels]
-        is_swapped = torch.rand_like(donors, dtype=torch.float) < HALF_SWAPPED / (
-            HALF_SWAPPED + count
-        )
+        chance = HALF_SWAPPED / (HALF_SWAPPED + count)
+        is_swapped = torch.rand_like(donors, dtype=torch.float) < chance
         sources = donors.where(is_swapped, own[:, None])[:, codec.feature_of_channel]
         self.x_0 = self.x_0.gather(0, sources[:, None].expand(-1, codec.shape[0], -1))
         # New windows lie further out than those that the codec was fitted to.
@@ -67,9 +66,8 @@ class Latents:
         self.labels = self.labels[own]
         self.weights = torch.full_like(own, 1 / len(own), dtype=torch.float)
         windows = in_chunks(codec.decode, codec.device, self.x_0, self.labels)
-        self.starts = in_chunks(codec.describe_start, codec.device, windows, self.labels).to(
-            codec.device
-        )
+        starts = in_chunks(codec.describe_start, codec.device, windows, self.labels)
+        self.starts = starts.to(codec.device)
 
     def batches(self, labels: list[int], batch: int) -> Callable[[], Noised]:
         """A function that draws `batch` noised windows of each label."""

@@ -41,9 +41,8 @@ def train_teachers(
     """The teachers at their best validation loss, and early shared weights, in case they copy."""
     run.reseed("shared start")
     _, steps, channels = training.x_0.shape
-    shared = UNet(1, (steps, channels), labels, training.starts.shape[1], settings.width).to(
-        run.device
-    )
+    start_width = training.starts.shape[1]
+    shared = UNet(1, (steps, channels), labels, start_width, settings.width).to(run.device)
     batch = math.ceil(settings.batch / labels)
 
     def train(run: Run, stage: str, network: UNet, own: list[int]) -> History:

@@ -59,9 +59,8 @@ def train_generator(run: Run, examples: Examples, settings: Settings) -> Trained
     check_size(examples.schema, labels, settings.teachers)
     training, held_out = hold_out_pieces(examples)
     settings = _shortened(settings, len(training))
-    codec = train_codec(
-        run, sample_within(examples, MAX_TRAINING_VALUES), training, held_out, settings.teachers
-    )
+    sample = sample_within(examples, MAX_TRAINING_VALUES)
+    codec = train_codec(run, sample, training, held_out, settings.teachers)
     latents, validated = latents_to_learn(run, codec, examples)
     best, early = train_teachers(run, latents, validated, labels, settings.teachers)
 
