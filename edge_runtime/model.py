@@ -106,9 +106,8 @@ class Model(AbstractContextManager["Model"]):
         answers = answers_of(outputs["probabilities"], outputs["novelty"], self.manifest.plausible)
         answers = self.explain(answers, inputs, ahead=ahead, reasons=reasons)
         if self.manifest.change_limits:
-            answers.status[self._moves.hold_a_jump(windows) & (answers.status == 0)] = (
-                Status.UNFAMILIAR
-            )
+            jumps = self._moves.hold_a_jump(windows)
+            np.maximum(answers.status, jumps, out=answers.status)  # UNFAMILIAR
         return _invalid_where(self.disallowed(windows), answers)
 
     def disallowed(self, windows: Floats) -> Mask:

@@ -146,7 +146,7 @@ def _generators(
     run: Run, trained: TrainedGenerator, real: Examples, settings: Settings
 ) -> dict[str, Sample]:
     """By the name of the row whose recognizer learns from that one's windows alone."""
-    given = (trained.generator.codec, real, settings.teachers)
+    given = (trained.codec, real, settings.teachers)
     return {
         "the student's windows and labels": trained.generator.sample,
         "a VAE's windows and labels": train_other_generator(run, Vae, *given),

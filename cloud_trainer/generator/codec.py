@@ -20,7 +20,13 @@ from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import in_chunks, sample_within, sampler
 from cloud_trainer.generator.categories import CategoryChain
 from cloud_trainer.generator.changes import ChangeResiduals
-from cloud_trainer.generator.levels import LevelScores, Ranges, circle_centres, relative_angles
+from cloud_trainer.generator.levels import (
+    LevelScores,
+    Ranges,
+    ScoreCorrection,
+    circle_centres,
+    relative_angles,
+)
 from cloud_trainer.generator.resolution import Resolution
 from cloud_trainer.generator.whitening import Whitening
 from cloud_trainer.settings import TeacherSettings
@@ -79,6 +85,7 @@ class Codec(nn.Module):
         context_width = 2 * columns.count + columns.angles + label_count
         self.residuals = ChangeResiduals(changes, context_width) if changes.numel() else None
         self.whitening: Whitening | None = None
+        self.correction: ScoreCorrection | None = None
         self.resolution = Resolution(sample.windows, examples.schema)
         is_marked = (columns.changes(continuous) == 0).float().mean((0, 1)) > PLATEAUS
         is_marked |= self.resolution.has_two[columns.order]
@@ -133,6 +140,11 @@ class Codec(nn.Module):
             categories.append(chain.decode(latents[..., channel], labels, known))
         windows: Tensor = self.resolution(columns.join(continuous, categories), is_coarse)
         return windows
+
+    def scores_of(self, latents: Tensor) -> Tensor:
+        """Those of the levels, [batch, continuous], before any correction."""
+        assert self.whitening
+        return self.whitening.decode(latents[..., : self.columns.count])[:, 0]
 
     def standardise(self, windows: Tensor, labels: Tensor) -> Tensor:
         """The scores of the levels, and then the residuals: [batch, steps, continuous]."""
@@ -189,6 +201,8 @@ class Codec(nn.Module):
         """[batch, steps, continuous]. `moves` is 0 for each change that is held, and else 1."""
         standard = self.whitening.decode(latents) if self.whitening else latents
         scores = standard[:, 0]
+        if self.correction and start is None:
+            scores = self.correction(scores, labels)
         levels = self.scores.decode(scores, labels)
         means = (levels @ self.absolute)[:, None]
         if not self.residuals:

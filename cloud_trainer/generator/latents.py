@@ -13,8 +13,8 @@ from cloud_trainer.generator.diffusion import add_noise
 from cloud_trainer.generator.unet import UNet
 
 WITH_START = 0.35  # of the windows in training are told their first steps
-ENOUGH_WINDOWS = 20_000
-HALF_SWAPPED = 1000  # with so many windows, half of the features of each come from others
+ENOUGH_WINDOWS = 1000
+RECOMBINED = 20_000
 FITTED_PARAMETERS = 12  # about as many as the codec spends on one latent
 MAX_WIDENING = 1.15
 VALIDATION_DRAWS = 2048
@@ -53,11 +53,11 @@ class Latents:
         if count >= ENOUGH_WINDOWS:
             return
         every_label = list(range(len(codec.one_hots)))
-        wanted = min(ENOUGH_WINDOWS, rows_within(SAMPLE_VALUES, codec.shape))
+        wanted = min(RECOMBINED, rows_within(SAMPLE_VALUES, codec.shape))
         draw = self.rows(every_label, wanted // len(every_label) + 1)
         own = draw().flatten()
         donors = torch.stack([draw().flatten() for _ in range(channels)], 1)  # [n, channels]
-        chance = HALF_SWAPPED / (HALF_SWAPPED + count)
+        chance = 1 - count / ENOUGH_WINDOWS
         is_swapped = torch.rand_like(donors, dtype=torch.float) < chance
         sources = donors.where(is_swapped, own[:, None])[:, codec.feature_of_channel]
         self.x_0 = self.x_0.gather(0, sources[:, None].expand(-1, codec.shape[0], -1))

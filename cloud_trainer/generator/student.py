@@ -1,5 +1,6 @@
 """The half-width student: distilled from the teachers, then down to a few sampling steps."""
 
+import copy
 import math
 
 import torch
@@ -12,10 +13,12 @@ from cloud_trainer.fitting.sampling import in_chunks, rows_within
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.diffusion import QUARTER_TURN, times, trace_path
 from cloud_trainer.generator.latents import Latents
+from cloud_trainer.generator.levels import ScoreCorrection
 from cloud_trainer.generator.unet import Linear, UNet
 from cloud_trainer.settings import StudentSettings
 
 TEACHER_SAMPLING_STEPS = 12  # on a traced path; each number that a student may take divides it
+CORRECTED_WINDOWS = 60_000
 MAX_PATH_VALUES = 2**25  # at one point of all the paths; long windows get fewer paths
 
 
@@ -25,9 +28,23 @@ class Generator(nn.Module):
     def __init__(self, student: UNet, codec: Codec, sampling_steps: int) -> None:
         super().__init__()
         self.student = student
-        self.codec = codec
+        self.codec = copy.deepcopy(codec)  # it gets a correction of its own
         self.sampling_steps = sampling_steps
         self.spread = nn.Buffer(torch.ones(codec.shape[1], device=codec.device))
+
+    def correct_levels(self) -> None:
+        """Measure where its levels fall, and move them to where each label's own lie."""
+        codec = self.codec
+        if not codec.columns.count:
+            return
+        count = min(CORRECTED_WINDOWS, rows_within(MAX_PATH_VALUES, codec.shape))
+        labels = torch.arange(count) % self.student.labels
+
+        def scores(noise: Tensor, label: Tensor) -> Tensor:
+            return codec.scores_of(self.path(noise, label)[-1])
+
+        made = in_chunks(scores, codec.device, torch.randn(count, *codec.shape), labels)
+        codec.correction = ScoreCorrection(made, labels, self.student.labels).to(codec.device)
 
     def widen(self, factor: float) -> None:
         """Spread its windows' continuous latents further than the student does."""

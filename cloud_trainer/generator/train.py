@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TrainedGenerator:
     teachers: UNet
+    codec: Codec
     generator: Generator
     memorisation: Memorisation
     retrained: bool  # from early teachers, because the first student copied
@@ -49,7 +50,7 @@ class TrainedGenerator:
         starts = torch.zeros(*noise.shape[:2], self.teachers.start_width)
         ends = trace_teachers(self.teachers, noise, starts, 1)[:, :, 0]  # shaped like the noise
         earlier_of_label = F.one_hot(labels).cumsum(0).gather(1, labels[:, None])[:, 0] - 1
-        codec = self.generator.codec
+        codec = self.codec
         return in_chunks(codec.decode, codec.device, ends[earlier_of_label, labels], labels)
 
 
@@ -68,13 +69,17 @@ def train_generator(run: Run, examples: Examples, settings: Settings) -> Trained
         student = distill_student(run, stage, teachers, latents, settings.student)
         generator = Generator(student, codec, settings.student.sampling_steps)
         distill_paths(run, f"{stage} steps", generator, teachers, latents, settings.student)
+        run.reseed(f"{stage} levels")
+        generator.correct_levels()
         for factor in WIDENINGS:
             generator.widen(factor)
             run.reseed(f"{stage} memorisation")
             memorisation = run.ranks.gather(measure_copying(generator, training))[0]
             if not memorisation.copies:
                 break
-        return TrainedGenerator(teachers, generator, memorisation, retrained=teachers is not best)
+        return TrainedGenerator(
+            teachers, codec, generator, memorisation, retrained=teachers is not best
+        )
 
     trained = distill("student", best, settings)
     if not trained.memorisation.copies:

@@ -70,10 +70,9 @@ class ExpiryGuard(grpc.aio.ServerInterceptor):
 def forwarded_names(header: str | bytes) -> Hashable:
     """Those of the certificate that a proxy has passed on. They outlast its renewal."""
     certificate = _forwarded(header)
-    alternatives = (own.value for own in certificate.extensions)
-    return certificate.subject, *(
-        own for own in alternatives if isinstance(own, x509.SubjectAlternativeName)
-    )
+    extensions = (extension.value for extension in certificate.extensions)
+    alternatives = tuple(own for own in extensions if isinstance(own, x509.SubjectAlternativeName))
+    return certificate.subject, alternatives
 
 
 def _forwarded(header: str | bytes) -> x509.Certificate:

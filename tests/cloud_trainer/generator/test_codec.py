@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from cloud_trainer.data.features import wrap
 from cloud_trainer.generator.categories import CategoryChain
 from cloud_trainer.generator.codec import Codec
-from cloud_trainer.generator.levels import relative_angles, smooth_quantiles
+from cloud_trainer.generator.levels import ScoreCorrection, relative_angles, smooth_quantiles
 from cloud_trainer.generator.resolution import Resolution
 from cloud_trainer.generator.whitening import Whitening
 from edge_runtime.features import Features
@@ -124,3 +124,11 @@ def test_plateaus_and_a_grid_that_only_some_windows_have_come_back_exactly():
     assert (decoded.diff(dim=1)[heights.diff(dim=1) == 0].abs() < 1e-3).all()
     assert (decoded[::2] % 25 == 0).all()
     assert (decoded[1::2] % 25 == 0).float().mean() < 0.1
+
+
+def test_a_correction_makes_each_labels_scores_standard_normal_again():
+    labels = torch.arange(40_000) % 2
+    scores = torch.randn(40_000, 2) * torch.tensor([0.8, 1.0]) + 0.3 * labels[:, None]
+    corrected = ScoreCorrection(scores, labels, 2)(scores, labels).reshape(-1, 4)
+    torch.testing.assert_close(corrected.mean(0), torch.zeros(4), atol=0.02, rtol=0)
+    torch.testing.assert_close(corrected.std(0), torch.ones(4), atol=0.03, rtol=0)
