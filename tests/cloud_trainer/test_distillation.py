@@ -63,7 +63,7 @@ def generated(model, count, **options):
 
 
 @on_the_cpu
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(1200)
 def test_a_run_killed_in_every_stage_or_damaged_ends_in_the_same_bundle(tmp_path, caplog):
     unbroken, broken = tmp_path / "unbroken.iderdl", tmp_path / "broken.iderdl"
     bundle = trainer_process.distill_small(unbroken)

@@ -119,7 +119,7 @@ def test_each_fold_is_answered_by_a_network_and_a_filter_that_never_had_its_trac
     (splits, _), _ = answered[0]
     every = set(splits[0].examples.groups.tolist())
     expected = [every - set(split.held_out_groups().tolist()) for split in splits]
-    assert [set(tracks.groups.tolist()) for (_, tracks, *_), _ in networks] == [*expected, every]
+    assert [set(tracks.groups.tolist()) for (_, tracks, *_), _ in networks] == [every, *expected]
     fitted = [{g for trail in trails for g in trail.groups.tolist()} for (trails,), _ in filters]
     assert sorted(map(sorted, fitted)) == sorted(map(sorted, [*expected, every]))
 

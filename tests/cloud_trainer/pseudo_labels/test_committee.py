@@ -13,7 +13,7 @@ from tests.support.training import TINY, examples_of, small_tracks
 @pytest.mark.parametrize("name", new_members(TINY.committee, 0))
 def test_every_member_learns_and_gives_probabilities(name, labels):
     fresh = examples_of(small_tracks(labels, seed=1))
-    member = new_members(TINY.committee, 0)[name].fit(examples_of(small_tracks(labels)))
+    member = new_members(TINY.committee, 0)[name].fit(examples_of(small_tracks(labels, 50)))
     probabilities = member.predict_proba(fresh.windows)
     assert probabilities.shape == (len(fresh), labels)
     torch.testing.assert_close(probabilities.sum(1), torch.ones(len(fresh)))
