@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from cloud_trainer import distill, evaluate, simulate
 from cloud_trainer.cli import app
+from cloud_trainer.data.folds import make_folds
 from cloud_trainer.experiments import compare
 from cloud_trainer.experiments.baselines import baseline_answers
 from cloud_trainer.experiments.compare import DEFAULT, TREES_WITH_MEMORY, WINDOW_ALONE
@@ -115,8 +116,11 @@ def test_baselines_weigh_a_rare_label_as_much_as_a_common_one():
     frame.loc[number < 160, "height"] = 2.0
     examples = examples_of(frame)
     high = examples.windows[examples.labels == examples.names.index("rare")][:1]
-    answers = [examples.names[answer] for _, answer in baseline_answers(examples, high, 0)]
-    assert answers[:3] == ["rare"] * 3
+    answers = [
+        examples.names[answer]
+        for _, answer in baseline_answers(make_folds(examples, 2, 0), high, 0)
+    ]
+    assert answers[:5] == ["rare"] * 5
 
 
 def test_tune_finds_better_settings_than_poor_ones_and_distill_takes_them(small, tmp_path):

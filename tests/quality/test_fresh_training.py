@@ -9,6 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from cloud_trainer import distill, evaluate, simulate
+from cloud_trainer.data.folds import make_folds
 from cloud_trainer.data.tracks import read_training
 from cloud_trainer.experiments.baselines import baseline_answers
 from cloud_trainer.metrics import balanced_accuracy, calibration_error, changes_per_100
@@ -87,7 +88,7 @@ def test_the_quick_preset_learns_from_scarce_tracks():
     assert distance.forecaster[2] < distance.nothing_changes[2] / 3
 
     examples, tested = (read_training(data, None, 50_000).examples for data in (training, fresh))
-    for name, answers in baseline_answers(examples, tested.windows, seed=0):
+    for name, answers in baseline_answers(make_folds(examples, 3, 0), tested.windows, seed=0):
         assert scores.balanced_accuracy > balanced_accuracy(answers, tested.labels) - 0.01, name
 
     # Memory must not hide a broken recognizer, generator or committee.
