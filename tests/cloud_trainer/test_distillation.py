@@ -7,6 +7,7 @@ import socket
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 from torch import distributed as dist
 
 import edge_runtime
@@ -190,17 +191,19 @@ def test_workers_and_a_label_sheet_give_the_bundle_of_one_thread_and_a_table(tmp
     def train(threads, data, sheet=None):
         torch.set_num_threads(threads)
         options = {"schema": small_schema(), "settings": TINY, "generator": False}
-        distill(data, labels=sheet, out=tmp_path / "model.iderdl", **options)
+        with threadpool_limits(1, "blas"):  # as in a worker
+            distill(data, labels=sheet, out=tmp_path / "model.iderdl", **options)
         assert torch.get_num_threads() == threads
         return (tmp_path / "model.iderdl").read_bytes()
 
+    children = multiprocessing.active_children()
     alone = train(1, tracks)
     for checkpoint in tmp_path.rglob("*.pt"):
         checkpoint.write_bytes(b"damaged")
     sheet = tracks[["id", "label"]].drop_duplicates()
     assert train(2, tracks.drop(columns="label"), sheet) == alone
     assert "recognizer-fold-2.pt is damaged" in caplog.text
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= set(children)
 
 
 def test_two_ranks_make_one_bundle(tmp_path):
