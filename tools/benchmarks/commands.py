@@ -56,10 +56,9 @@ def write_tracks(path: Path, manifest: Manifest, traffic: Traffic, rows: int) ->
     for (name, feature), values in zip(
         schema.features.items(), np.transpose(updates.values), strict=True
     ):
+        cells = pa.array(values.round(3), from_pandas=True)  # NaN becomes an empty cell
         is_category = isinstance(feature, Category)
-        columns[name] = (
-            pa.array(feature.values).take(values.astype(int)) if is_category else values.round(3)
-        )
+        columns[name] = pa.array(feature.values).take(cells.cast("int64")) if is_category else cells
     pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
 
 
