@@ -24,19 +24,30 @@ _CALL_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 def rotating_credentials(folder: Path) -> grpc.ServerCredentials:
     """Credentials that follow the folder: each new connection sees what it holds then."""
     current = read_credentials(folder)
+    has_lapsed = False
 
-    def fetch() -> grpc.ServerCertificateConfiguration:
-        nonlocal current
+    def fetch() -> grpc.ServerCertificateConfiguration | None:
+        """A new configuration has new ticket keys, so no earlier session resumes.
+
+        But gRPC can crash where handshakes overlap one, so it is None unless trust has changed.
+        """
+        nonlocal current, has_lapsed
         try:
             if (latest := read_credentials(folder)) != current:
                 require_current(folder, latest)
                 log_event("tls_rotated", "using the new certificates in {folder}", folder=folder)
-                current = latest
+                current, has_lapsed = latest, False
+                return _configuration(current)
         except ServerError as error:
             log_event("tls_refused", "keeping the old certificates: {error}", ERROR, error=error)
-        # A resumed session shows no certificate. A new configuration, even of the same files,
-        # has new ticket keys, so none can be resumed.
-        return _configuration(current)
+        if has_lapsed:
+            return None
+        try:
+            require_current(folder, current)
+        except ServerError:
+            has_lapsed = True
+            return _configuration(current)
+        return None
 
     return grpc.dynamic_ssl_server_credentials(
         _configuration(current), fetch, require_client_authentication=True

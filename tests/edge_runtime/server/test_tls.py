@@ -1,5 +1,8 @@
 import shutil
+import socket
+import ssl
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address
@@ -25,6 +28,7 @@ from tests.support.serving import (
     ANY_PORT,
     metric,
     raw,
+    server_process,
     statuses,
     step,
     toy_model,
@@ -312,3 +316,21 @@ def test_an_authority_is_never_overwritten(authority):
     (authority.folder / "ca.key").unlink()
     with pytest.raises(ServerError, match="restore the other"):
         Authority.open(authority.folder)
+
+
+def test_overlapping_handshakes_do_not_crash_the_server(authority):
+    client = authority.issue_client("console", 1)
+    context = ssl.create_default_context(cafile=client / "ca.crt")
+    context.load_cert_chain(client / "tls.crt", client / "tls.key")
+    context.set_alpn_protocols(["h2"])
+    context.verify_flags = ssl.VERIFY_DEFAULT
+    options = ["--listen", ANY_PORT, "--metrics", "off", "--tls", authority.issue_device(HOSTS, 1)]
+    with server_process("demo", *options) as server, ThreadPoolExecutor(4) as pool:
+        host, port = server.ready["address"].split(":")
+
+        def shake_hands(_):
+            plain = socket.create_connection((host, int(port)))
+            context.wrap_socket(plain, server_hostname="localhost").close()
+
+        list(pool.map(shake_hands, range(800)))
+        assert server.poll() is None
