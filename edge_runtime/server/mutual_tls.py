@@ -50,7 +50,9 @@ def rotating_credentials(folder: Path) -> grpc.ServerCredentials:
         return None
 
     return grpc.dynamic_ssl_server_credentials(
-        _configuration(current), fetch, require_client_authentication=True
+        _configuration(current),
+        fetch,  # type: ignore[arg-type]  # the stubs leave out the None that gRPC takes
+        require_client_authentication=True,
     )
 
 
