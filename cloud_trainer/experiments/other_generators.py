@@ -14,7 +14,7 @@ from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import in_chunks, sampler
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.latents import Latents
-from cloud_trainer.generator.train import latents_to_learn
+from cloud_trainer.generator.train import hold_out_pieces, latents_to_learn
 from cloud_trainer.settings import TeacherSettings
 
 MAX_CODE = 128
@@ -109,7 +109,7 @@ def train_other_generator(
 ) -> Callable[[Tensor], Tensor]:
     """A function from labels to new windows. It has the teachers' data, batch and steps."""
     stage = kind.__name__.upper()
-    training, held_out = latents_to_learn(run, codec, examples)
+    training, held_out = latents_to_learn(run, codec, *hold_out_pieces(examples))
     run.reseed(stage)
     network = kind(math.prod(codec.shape), len(examples.names), 8 * settings.width).to(run.device)
 

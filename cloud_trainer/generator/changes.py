@@ -8,7 +8,7 @@ from cloud_trainer.data.features import robust_scale
 
 LINEAR_RANGE = 12.0  # changes beyond this many typical ones are compressed
 HIDDEN = 64
-SPARSITY = 30.0  # a Laplace prior on the weights
+SPARSITY = 10.0  # a Laplace prior on the weights
 MAX_INDEPENDENT = 5000  # windows; more than this overlap too much to outweigh the prior any further
 
 

@@ -20,10 +20,10 @@ from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import in_chunks, sample_within, sampler
 from cloud_trainer.generator.categories import CategoryChain
 from cloud_trainer.generator.changes import ChangeResiduals
+from cloud_trainer.generator.corrections import RoughnessCorrection, ScoreCorrection, roughness
 from cloud_trainer.generator.levels import (
     LevelScores,
     Ranges,
-    ScoreCorrection,
     circle_centres,
     relative_angles,
 )
@@ -85,7 +85,8 @@ class Codec(nn.Module):
         context_width = 2 * columns.count + columns.angles + label_count
         self.residuals = ChangeResiduals(changes, context_width) if changes.numel() else None
         self.whitening: Whitening | None = None
-        self.correction: ScoreCorrection | None = None
+        self.score_correction: ScoreCorrection | None = None
+        self.roughness_correction: RoughnessCorrection | None = None
         self.resolution = Resolution(sample.windows, examples.schema)
         is_marked = (columns.changes(continuous) == 0).float().mean((0, 1)) > PLATEAUS
         is_marked |= self.resolution.has_two[columns.order]
@@ -141,10 +142,19 @@ class Codec(nn.Module):
         windows: Tensor = self.resolution(columns.join(continuous, categories), is_coarse)
         return windows
 
-    def scores_of(self, latents: Tensor) -> Tensor:
-        """Those of the levels, [batch, continuous], before any correction."""
-        assert self.whitening
-        return self.whitening.decode(latents[..., : self.columns.count])[:, 0]
+    def correct(self, latents: Tensor, labels: Tensor, real: Examples) -> None:
+        """From now on, decode a generator that made these so as to be more like the `real`."""
+        if not self.whitening:
+            return
+        count = len(self.one_hots)
+        continuous = latents[..., : self.columns.count]
+        made = in_chunks(self.whitening.decode, self.device, continuous)
+        self.score_correction = ScoreCorrection(made[:, 0], labels, count).to(self.device)
+        if self.residuals:
+            real = sample_within(real)
+            standard = in_chunks(self.standardise, self.device, real.windows, real.labels)
+            sides = (roughness(made[:, 1:]), labels), (roughness(standard[:, 1:]), real.labels)
+            self.roughness_correction = RoughnessCorrection(*sides, count).to(self.device)
 
     def standardise(self, windows: Tensor, labels: Tensor) -> Tensor:
         """The scores of the levels, and then the residuals: [batch, steps, continuous]."""
@@ -201,14 +211,17 @@ class Codec(nn.Module):
         """[batch, steps, continuous]. `moves` is 0 for each change that is held, and else 1."""
         standard = self.whitening.decode(latents) if self.whitening else latents
         scores = standard[:, 0]
-        if self.correction and start is None:
-            scores = self.correction(scores, labels)
+        if self.score_correction and start is None:
+            scores = self.score_correction(scores, labels)
         levels = self.scores.decode(scores, labels)
         means = (levels @ self.absolute)[:, None]
         if not self.residuals:
             return means
         context = self.context(levels, scores, labels)
-        changes = self.residuals.decode(standard[:, 1:], context) @ self.absolute * moves
+        residuals = standard[:, 1:]
+        if self.roughness_correction:
+            residuals = self.roughness_correction(residuals, labels)
+        changes = self.residuals.decode(residuals, context) @ self.absolute * moves
         continuous = means + self.integrate @ changes
         if start is None:
             return continuous

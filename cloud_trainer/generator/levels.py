@@ -14,7 +14,6 @@ MAX_SCORE = 3.0
 MAX_RANKS = 1000  # that quantiles are smoothed over
 SMOOTHING = 0.6  # in ranks, for each unit of the root of their number
 WIDE_GAP = 8.0  # times the usual one nearby; it is no accident of sampling, and stays
-NORMAL_WINDOWS = 200  # a correction is shrunk as if by so many windows that need none
 USUAL = 0.997  # of the changes
 OUTLIERS = 1e-3  # at each end of a range
 MARGIN = 0.02  # of its width, and more for few windows
@@ -44,33 +43,10 @@ class LevelScores(nn.Module):
         return MAX_SCORE * (2 * passed.mean(-1) - 1)
 
     def decode(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return _look_up(self.quantiles, scores, labels)
+        return look_up(self.quantiles, scores, labels)
 
 
-class ScoreCorrection(nn.Module):
-    """Makes a generator's scores, [batch, continuous], standard normal for each label again.
-
-    Its small errors add up to too many windows at some levels, and too few at others.
-    """
-
-    def __init__(self, scores: Tensor, labels: Tensor, label_count: int) -> None:
-        super().__init__()
-        knots = torch.linspace(-MAX_SCORE, MAX_SCORE, KNOTS)
-        corrected = []
-        for label in range(label_count):
-            own = scores[labels == label].T.sort().values.contiguous()  # [continuous, n]
-            below = torch.searchsorted(own, knots.repeat(len(own), 1))
-            shares = (below + NORMAL_WINDOWS * torch.special.ndtr(knots)) / (
-                own.shape[1] + NORMAL_WINDOWS
-            )
-            corrected.append(torch.special.ndtri(shares).clamp(-MAX_SCORE, MAX_SCORE))
-        self.corrected = nn.Buffer(torch.stack(corrected))
-
-    def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return _look_up(self.corrected, scores, labels)
-
-
-def _look_up(tables: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+def look_up(tables: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
     """Interpolate in [labels, continuous, KNOTS]."""
     place = ((scores / MAX_SCORE + 1) * ((KNOTS - 1) / 2)).clamp(0.0, KNOTS - 1.001)
     columns = tables.shape[1]

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cloud_trainer.data.dataset import Examples
 from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import in_chunks, rows_within
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.diffusion import QUARTER_TURN, times, trace_path
 from cloud_trainer.generator.latents import Latents
-from cloud_trainer.generator.levels import ScoreCorrection
 from cloud_trainer.generator.unet import Linear, UNet
 from cloud_trainer.settings import StudentSettings
 
 TEACHER_SAMPLING_STEPS = 12  # on a traced path; each number that a student may take divides it
-CORRECTED_WINDOWS = 60_000
+CORRECTED_WINDOWS = 40_000
 MAX_PATH_VALUES = 2**25  # at one point of all the paths; long windows get fewer paths
 
 
@@ -32,19 +32,14 @@ class Generator(nn.Module):
         self.sampling_steps = sampling_steps
         self.spread = nn.Buffer(torch.ones(codec.shape[1], device=codec.device))
 
-    def correct_levels(self) -> None:
-        """Measure where its levels fall, and move them to where each label's own lie."""
+    def correct(self, real: Examples) -> None:
+        """Measure its windows' levels and roughness, and move them to each label's own."""
         codec = self.codec
-        if not codec.columns.count:
-            return
         count = min(CORRECTED_WINDOWS, rows_within(MAX_PATH_VALUES, codec.shape))
         labels = torch.arange(count) % self.student.labels
-
-        def scores(noise: Tensor, label: Tensor) -> Tensor:
-            return codec.scores_of(self.path(noise, label)[-1])
-
-        made = in_chunks(scores, codec.device, torch.randn(count, *codec.shape), labels)
-        codec.correction = ScoreCorrection(made, labels, self.student.labels).to(codec.device)
+        noise = torch.randn(count, *codec.shape)
+        made = in_chunks(lambda *chunk: self.path(*chunk)[-1], codec.device, noise, labels)
+        codec.correct(made, labels, real)
 
     def widen(self, factor: float) -> None:
         """Spread its windows' continuous latents further than the student does."""

@@ -62,7 +62,7 @@ def train_generator(run: Run, examples: Examples, settings: Settings) -> Trained
     settings = _shortened(settings, len(training))
     sample = sample_within(examples, MAX_TRAINING_VALUES)
     codec = train_codec(run, sample, training, held_out, settings.teachers)
-    latents, validated = latents_to_learn(run, codec, examples)
+    latents, validated = latents_to_learn(run, codec, training, held_out)
     best, early = train_teachers(run, latents, validated, labels, settings.teachers)
 
     def distill(stage: str, teachers: UNet, settings: Settings) -> TrainedGenerator:
@@ -70,7 +70,7 @@ def train_generator(run: Run, examples: Examples, settings: Settings) -> Trained
         generator = Generator(student, codec, settings.student.sampling_steps)
         distill_paths(run, f"{stage} steps", generator, teachers, latents, settings.student)
         run.reseed(f"{stage} levels")
-        generator.correct_levels()
+        generator.correct(examples)
         for factor in WIDENINGS:
             generator.widen(factor)
             run.reseed(f"{stage} memorisation")
@@ -90,12 +90,13 @@ def train_generator(run: Run, examples: Examples, settings: Settings) -> Trained
     return distill("second student", stack(best, [early] * labels), settings)
 
 
-def latents_to_learn(run: Run, codec: Codec, examples: Examples) -> tuple[Latents, Latents]:
-    """Those to train on, and the held-out ones."""
+def latents_to_learn(
+    run: Run, codec: Codec, training: Examples, held_out: Examples
+) -> tuple[Latents, Latents]:
     run.reseed("latents")
-    training, held_out = (Latents(codec, part) for part in hold_out_pieces(examples))
-    training.recombine(codec)
-    return training, held_out
+    latents, validated = Latents(codec, training), Latents(codec, held_out)
+    latents.recombine(codec)
+    return latents, validated
 
 
 def hold_out_pieces(examples: Examples) -> tuple[Examples, Examples]:

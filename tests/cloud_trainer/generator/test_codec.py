@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from cloud_trainer.data.features import wrap
 from cloud_trainer.generator.categories import CategoryChain
 from cloud_trainer.generator.codec import Codec
-from cloud_trainer.generator.levels import ScoreCorrection, relative_angles, smooth_quantiles
+from cloud_trainer.generator.corrections import RoughnessCorrection, ScoreCorrection, roughness
+from cloud_trainer.generator.levels import relative_angles, smooth_quantiles
 from cloud_trainer.generator.resolution import Resolution
 from cloud_trainer.generator.whitening import Whitening
 from edge_runtime.features import Features
@@ -132,3 +133,16 @@ def test_a_correction_makes_each_labels_scores_standard_normal_again():
     corrected = ScoreCorrection(scores, labels, 2)(scores, labels).reshape(-1, 4)
     torch.testing.assert_close(corrected.mean(0), torch.zeros(4), atol=0.02, rtol=0)
     torch.testing.assert_close(corrected.std(0), torch.ones(4), atol=0.03, rtol=0)
+
+
+def test_evenly_rough_windows_become_as_calm_and_as_wild_as_their_labels_real_ones():
+    labels = torch.arange(8000) % 2
+    sizes = (torch.randn(8000, 1, 1) - labels[:, None, None]).exp()
+    real, made = sizes * torch.randn(8000, 5, 2), torch.randn(8000, 5, 2)
+    correct = RoughnessCorrection((roughness(made), labels), (roughness(real), labels), 2)
+    corrected = correct(made, labels)
+    assert torch.equal(corrected.sign(), made.sign())
+    shares = torch.tensor([0.05, 0.5, 0.95])
+    for own in (labels == 0, labels == 1):
+        got, wanted = (roughness(side[own]).quantile(shares, 0) for side in (corrected, real))
+        torch.testing.assert_close(got, wanted, atol=0.1, rtol=0)
