@@ -1,6 +1,6 @@
 """Committees and recognizers trained without each fold, and then in the same way on them all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -78,10 +78,12 @@ def train_in_fold(
     return train_recognizer(run.in_fold(fold.number), data, settings, steps)
 
 
-def train_in_folds(
+def start_in_folds(
     run: Run, folds: Sequence[Fold], committee: CommitteeValidation, settings: RecognizerSettings
-) -> list[Recognizer]:
-    return run.each(train_in_fold, folds, committee.synthetic, repeat(settings))
+) -> list[Callable[[], Recognizer]]:
+    """For each fold, a function that waits for its recognizer."""
+    pairs = zip(folds, committee.synthetic, strict=True)
+    return [run.start(train_in_fold, fold, synthetic, settings) for fold, synthetic in pairs]
 
 
 def train_on_all(

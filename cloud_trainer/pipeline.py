@@ -1,6 +1,7 @@
 """`distill`: from labelled tracks to a bundle, every stage in order."""
 
 import logging
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from torch import nn
 
 from cloud_trainer.cross_validation import (
     out_of_fold_logits,
-    train_in_folds,
+    start_in_folds,
     train_on_all,
     validate_committee,
 )
@@ -20,7 +21,7 @@ from cloud_trainer.data.sheets import Sheets
 from cloud_trainer.data.simulator import simulate
 from cloud_trainer.data.tracks import Source, TrainingData, read_training
 from cloud_trainer.directions import with_proven_directions
-from cloud_trainer.export.bundling import make_bundle, typical_values
+from cloud_trainer.export.bundling import start_bundle, typical_values
 from cloud_trainer.fitting.run import Run, digest
 from cloud_trainer.fitting.run_folder import open_run, run_folder, save_fingerprints
 from cloud_trainer.generator.student import Continuation
@@ -28,6 +29,7 @@ from cloud_trainer.generator.train import TrainedGenerator, train_generator
 from cloud_trainer.look_ahead.network import ShippedLookAhead
 from cloud_trainer.look_ahead.train import TrainedLookAhead, train_look_ahead, with_scores
 from cloud_trainer.memory.network import ShippedMemory
+from cloud_trainer.memory.shortlist import Shortlist, train_shortlist
 from cloud_trainer.memory.train import TrainedMemory, train_memory
 from cloud_trainer.novelty.train import TrainedNovelty, train_novelty
 from cloud_trainer.pseudo_labels.sources import Generated, Jittered
@@ -43,6 +45,8 @@ from edge_runtime.bundle.manifest import (
     LOOK_AHEAD,
     MEMORY,
     RECOGNIZER,
+    SHORTLIST,
+    TRANSITIONS,
     Manifest,
 )
 from edge_runtime.bundle.signing import load_private_key
@@ -139,10 +143,11 @@ def distill(
         examples = folds[0].examples
         committee = validate_committee(run, folds, settings)
         checking = run.start(train_novelty, folds, sequences, unlabelled, settings.novelty)
-        by_fold = train_in_folds(run, folds, committee, settings.recognizer)
+        folding = start_in_folds(run, folds, committee, settings.recognizer)
         trained = generating() if generating else None
         source = Generated(trained.generator.sample) if trained else Jittered()
         recognizing = run.start(train_on_all, examples, source, committee.weights, settings)
+        by_fold = [wait() for wait in folding]
         calibration = calibrate(out_of_fold_logits(folds, by_fold), folds, settings.coverage)
 
         _say(run, "training the memory and the look-ahead")
@@ -152,28 +157,30 @@ def distill(
         memory = train_memory(
             run, sequences, folds, by_fold, recognizer, settings, novelty.familiar
         )
+        typical = typical_values(examples)
+        shortlist = train_shortlist(run, sequences, memory, typical, settings.memory)
         answers = (memory or calibration).validated
         look_ahead = with_scores(forecasting(), folds[0], answers)
-        quality = measure_quality(
-            run, folds, trained, committee, calibration, novelty, memory, look_ahead
-        )
 
         _say(run, "exporting and checking the models")
         shipped = ShippedRecognizer(recognizer, calibration.scaling, novelty.of_windows)
-        models, omitted = _models_to_ship(shipped, novelty, trained, memory, look_ahead)
+        models, omitted = _models_to_ship(shipped, novelty, trained, memory, shortlist, look_ahead)
         manifest = Manifest(
             schema=examples.schema,
             labels=examples.names,
             prior=equal_prior(examples.names),
             plausible=calibration.sets,
-            typical=typical_values(examples),
+            typical=typical,
             change_limits=training.change_limits,
             memory=memory.settings if memory else None,
             simulated=data is None,
             omitted=omitted,
-            quality=msgspec.to_builtins(quality),
         )
-        bundle = make_bundle(run, manifest, models, examples)
+        bundling = start_bundle(run, manifest, models, examples)
+        quality = measure_quality(
+            run, folds, trained, committee, calibration, novelty, memory, look_ahead
+        )
+        bundle = _with_quality(bundling(), quality)
         _say_what_is_unknown(quality)
         if out:
             origins = training.origins_of_sequences if memory else training.origins_of_examples
@@ -226,6 +233,11 @@ def _say_what_is_unknown(quality: Quality) -> None:
         log.info(NO_UNLABELLED)
 
 
+def _with_quality(bundle: Bundle, quality: Quality) -> Bundle:
+    manifest = msgspec.structs.replace(bundle.manifest, quality=msgspec.to_builtins(quality))
+    return replace(bundle, manifest=manifest)
+
+
 def _from_main_rank(run: Run, own: Bundle | None) -> Bundle:
     bundle = run.ranks.gather(own)[0]
     assert bundle is not None
@@ -237,6 +249,7 @@ def _models_to_ship(
     novelty: TrainedNovelty,
     trained: TrainedGenerator | None,
     memory: TrainedMemory | None,
+    shortlist: Shortlist | None,
     look_ahead: TrainedLookAhead | None,
 ) -> tuple[dict[str, nn.Module], dict[str, str]]:
     """The bundle's models, and why any other is omitted."""
@@ -254,8 +267,11 @@ def _models_to_ship(
         models[MEMORY] = ShippedMemory(memory.evidence, novelty.of_tracks)
     else:
         omitted[MEMORY] = ONE_WINDOW
+    if shortlist:
+        models[SHORTLIST] = shortlist
     if look_ahead:
         models[LOOK_AHEAD] = ShippedLookAhead(shipped, look_ahead.model)
+        models[TRANSITIONS] = look_ahead.model.transitions
     else:
         omitted[LOOK_AHEAD] = TOO_SHORT
     return models, omitted

@@ -57,7 +57,7 @@ class RecognizerSettings(_Section, frozen=True):
     channels: Annotated[int, Meta(ge=4, multiple_of=4)] = 16
     thresholds: Count = 192
     nodes: Count = 4
-    node_width: Count = 24
+    node_width: Count = 16
     heads: Annotated[int, Meta(ge=0)] = 2
     recurrent_width: Count = 32
     generated: Count = 80_000
@@ -75,7 +75,8 @@ class RecognizerSettings(_Section, frozen=True):
 
 class MemorySettings(_Section, frozen=True):
     width: Annotated[int, Meta(ge=2)] = 64
-    thresholds: Annotated[int, Meta(ge=0)] = 96
+    features: Count = 96
+    thresholds: Annotated[int, Meta(ge=0)] = 32
     rows: Annotated[int, Meta(ge=100)] = 12_000
     trees: Count = 60
     steps: Count = 1500
@@ -85,6 +86,7 @@ class MemorySettings(_Section, frozen=True):
 
 class NoveltySettings(_Section, frozen=True):
     width: Count = 32
+    features: Count = 48
     rows: Annotated[int, Meta(ge=100)] = 24_000
     steps: Count = 600
     batch: Count = 256

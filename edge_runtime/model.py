@@ -21,6 +21,8 @@ from edge_runtime.bundle.manifest import (
     LOOK_AHEAD,
     MEMORY,
     RECOGNIZER,
+    SHORTLIST,
+    TRANSITIONS,
     ModelSpec,
     PlausibleSets,
 )
@@ -64,7 +66,13 @@ class Model(AbstractContextManager["Model"]):
         self.bundle = bundle
         self.manifest = bundle.manifest
         self._features = Features(self.manifest.schema.features.values())
-        self._reasons = Reasons(self.manifest, self._run_valid)
+        self._reasons = Reasons(
+            self.manifest.schema,
+            self.manifest.typical,
+            self.manifest.memory,
+            self._run_valid,
+            has_shortlist=SHORTLIST in self.manifest.models,
+        )
         self.backend_name, self._backends = load_models(bundle, backend)
 
     def __exit__(self, *_: object) -> None:
@@ -104,7 +112,7 @@ class Model(AbstractContextManager["Model"]):
         inputs = {"windows": windows}
         outputs = self.infer(inputs)
         answers = answers_of(outputs["probabilities"], outputs["novelty"], self.manifest.plausible)
-        answers = self.explain(answers, inputs, ahead=ahead, reasons=reasons)
+        answers = self.explain(answers, inputs, outputs, ahead=ahead, reasons=reasons)
         if self.manifest.change_limits:
             jumps = self._moves.hold_a_jump(windows)
             np.maximum(answers.status, jumps, out=answers.status)  # UNFAMILIAR
@@ -119,18 +127,25 @@ class Model(AbstractContextManager["Model"]):
         """Run checked `windows` through the recognizer or, with `averages`, the memory model."""
         return self._run_valid(MEMORY if "averages" in inputs else RECOGNIZER, inputs)
 
-    def explain(self, answers: Answers, inputs: Arrays, *, ahead: int, reasons: int) -> Answers:
-        """Add what was asked for to the answers that rest on these inputs of `infer`."""
+    def explain(
+        self, answers: Answers, inputs: Arrays, outputs: Arrays, *, ahead: int, reasons: int
+    ) -> Answers:
+        """Add what was asked for to the answers that rest on this call of `infer`."""
         # Values near the largest float can overflow inside a model.
         faults = ~np.isfinite(answers.probabilities)
         if reasons:
-            strongest = self._reasons.strongest(inputs, answers.probabilities, reasons)
+            labels = answers.probabilities.argmax(axis=1)
+            strongest = self._reasons.strongest(inputs, outputs, labels, reasons)
             answers = replace(answers, reasons=strongest)
         if ahead:
             later = self._look_ahead(inputs, answers.probabilities, ahead)
             answers = replace(answers, ahead=later)
-            faults |= ~np.isfinite(later).all(axis=1)
+            faults |= ~np.isfinite(sum(later.swapaxes(0, 1)))
         return _invalid_where(faults, answers)
+
+    def reasons_for(self, inputs: Arrays, labels: Ints) -> Ints:
+        """Those of answers that were given earlier, to these inputs of `infer`."""
+        return self._reasons.strongest(inputs, self.infer(inputs), labels, MAX_REASONS)
 
     def generate(
         self,
@@ -182,7 +197,8 @@ class Model(AbstractContextManager["Model"]):
                 inputs = {"start": latest[:, -overlap:].copy(), "noise": noise, "label": labels}
                 parts.append(self.run(CONTINUATION, inputs)["steps"])
                 latest = np.concatenate([inputs["start"], parts[-1]], axis=1)
-            return Generated(first, labels, np.concatenate(parts, axis=1)[:, :length])
+            windows = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+            return Generated(first, labels, windows[:, :length])
 
         return map(generated, range(start, count, chunk))
 
@@ -222,9 +238,10 @@ class Model(AbstractContextManager["Model"]):
         """[n, steps, labels]. A track's goes on from its answer, and not from its window's."""
         count, labels = present.shape
         later = np.empty((count, steps, labels), np.float32)
+        name = TRANSITIONS if TRANSITIONS in self.manifest.models else LOOK_AHEAD
         for rows in spans(0, count, max(1, _TRANSITIONS_AT_ONCE // labels**2)):
-            outputs = self._run_valid(LOOK_AHEAD, {"windows": inputs["windows"][rows]})
-            if "averages" in inputs:
+            outputs = self._run_valid(name, {"windows": inputs["windows"][rows]})
+            if name == TRANSITIONS or "averages" in inputs:
                 carried = present[rows, None, None] @ outputs["transitions"][:, :steps]
                 later[rows] = carried[:, :, 0]
             else:

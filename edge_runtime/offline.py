@@ -1,4 +1,4 @@
-"""Recognition and generation on whole tables, with no server."""
+"""Recognition of whole tables, with no server."""
 
 import logging
 import os
@@ -6,29 +6,24 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from edge_runtime.answers import Answers
-from edge_runtime.arrays import Array
+from edge_runtime.arrays import Array, Ints
 from edge_runtime.backends import BackendChoice
 from edge_runtime.bundle import Bundle, read_bundle
-from edge_runtime.features import Category
-from edge_runtime.model import MAX_REASONS, Generated, Model
+from edge_runtime.model import MAX_REASONS, Model
 from edge_runtime.results import results_table
-from edge_runtime.schema import PER_SECOND, Schema
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.sources import is_pandas
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tracking.batches import time_order, window_batches
+from edge_runtime.tracking.batches import in_parts, near_order, window_batches
 from edge_runtime.tracking.tracker import Tracker, Windowed
 
-GENERATED_ROWS = 1 << 16  # in one part of a generated table
-MIN_GENERATED_TRACKS = 512  # but long tracks grow side by side, to fill the model's batches
-MAX_GENERATED_ROWS = 1 << 20
+_BATCHES_AHEAD = 4
+_MOST_LIVE_TRACKS = 50_000  # past this, a table goes one track after another
 
 log = logging.getLogger(__name__)
 
@@ -71,72 +66,44 @@ def recognize_table(
     model: Model, table: TrackTable, *, ahead: int = 0, reasons: bool = False
 ) -> Answers:
     """One answer for each row, in the table's order."""
+    parts = recognize_in_parts(model, table, ahead=ahead, reasons=reasons)
+    return Answers.concatenate([answers for _, answers in parts])
+
+
+def recognize_in_parts(
+    model: Model, table: TrackTable, *, ahead: int = 0, reasons: bool = False
+) -> Iterator[tuple[TrackTable, Answers]]:
+    """The table in parts, each with its answers as soon as it has them all."""
     model.check_request(ahead=ahead)
-    count = MAX_REASONS if reasons else 0
+    order = near_order(table, _MOST_LIVE_TRACKS)
+    answered = _answer(model, table, order, ahead, MAX_REASONS if reasons else 0)
+    return in_parts(table, order, answered)
+
+
+def _answer(
+    model: Model, table: TrackTable, order: Ints, ahead: int, reasons: int
+) -> Iterator[Answers]:
+    """The next batches are windowed while the model works, but only a few are ever in memory."""
     tracker = Tracker(model)
-    order = time_order(table)
-    running: deque[tuple[Windowed, Future[dict[str, Array]]]] = deque()
-    parts: list[Future[Answers]] = []
+    inferring: deque[tuple[Windowed, Future[dict[str, Array]]]] = deque()
+    explaining: deque[Future[Answers]] = deque()
 
-    def finish_oldest() -> None:
-        windowed, outputs = running.popleft()
-        answers = windowed.remember(model, outputs.result())
-        parts.append(pool.submit(windowed.explain, model, answers, ahead=ahead, reasons=count))
+    def remember_oldest() -> None:
+        windowed, running = inferring.popleft()
+        outputs = running.result()
+        answers = windowed.remember(model, outputs)
+        explain = partial(windowed.explain, model, answers, outputs, ahead=ahead, reasons=reasons)
+        explaining.append(pool.submit(explain))
 
-    # The next batch is windowed while the model works, but only a few are ever in memory.
     with ThreadPoolExecutor(2) as pool:
         for _, windowed in window_batches(table, tracker, order):
-            running.append((windowed, pool.submit(model.infer, windowed.inputs)))
-            if len(running) > 2:
-                finish_oldest()
-        while running:
-            finish_oldest()
+            inferring.append((windowed, pool.submit(model.infer, windowed.inputs)))
+            if len(inferring) > _BATCHES_AHEAD:
+                remember_oldest()
+            if len(explaining) > _BATCHES_AHEAD:
+                yield explaining.popleft().result()
+        while inferring:
+            remember_oldest()
+        yield from (running.result() for running in explaining)
     if jumps := tracker.faults["jump"]:
         log.info("%s row(s) had a value set aside, as out of its track's reach", f"{jumps:,}")
-    place = np.empty(len(table), np.int64)
-    place[order] = np.arange(len(table))
-    return Answers.concatenate([part.result() for part in parts])[place]
-
-
-def generate_tracks(
-    model: Model,
-    count: int,
-    *,
-    intention: str | None = None,
-    seed: int = 0,
-    steps: int | None = None,
-) -> Iterator[pa.Table]:
-    """Generated windows as the parts of a table in the bundle's schema, each a track of its own."""
-    schema = model.manifest.schema
-    steps = steps or schema.window
-    chunk = min(max(GENERATED_ROWS // steps, MIN_GENERATED_TRACKS), MAX_GENERATED_ROWS // steps + 1)
-    parts = model.generate(count, intention=intention, seed=seed, chunk=chunk, steps=steps)
-    times = _time_cells(schema, steps)
-
-    def as_table(generated: Generated) -> pa.Table:
-        numbers = range(generated.start, generated.start + len(generated.labels))
-        ids = pa.array([f"G{seed}-{number:06d}" for number in numbers])
-        window = np.arange(len(ids)).repeat(steps)
-        columns = {schema.id: ids.take(window)}
-        columns |= {name: np.tile(cells, len(ids)) for name, cells in times.items()}
-        for index, (name, feature) in enumerate(schema.features.items()):
-            columns[name] = generated.windows[..., index].ravel()
-            if isinstance(feature, Category):
-                columns[name] = pa.array(feature.values).take(columns[name].astype(int))
-        columns[schema.label] = pa.array(model.manifest.labels).take(generated.labels[window])
-        columns.setdefault(schema.group or schema.id, columns[schema.id])
-        return pa.table(columns)
-
-    return map(as_table, parts)
-
-
-def _time_cells(schema: Schema, steps: int) -> dict[str, list[Any]]:
-    """The time columns of one track. Every schema reads ISO 8601, whatever its `time_format`."""
-    seconds = np.arange(steps) * schema.timing()[0]
-    if isinstance(schema.time, str) and not schema.time_format:
-        numbers = seconds * PER_SECOND[schema.time_unit]
-        return {schema.time: [float(f"{number:.15g}") for number in numbers]}
-    # Rounded up, so that no row comes just before its step.
-    moments = np.ceil((seconds * 1e6).round(3)).astype("datetime64[us]").astype(str)
-    cells = [moment.split("T", len(schema.time_columns) - 1) for moment in moments]
-    return {name: [row[at] for row in cells] for at, name in enumerate(schema.time_columns)}

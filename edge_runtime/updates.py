@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from edge_runtime.arrays import Floats, spans
 from edge_runtime.errors import DataError
 
+MAX_BATCH_ROWS = 4096  # a push of this size stays in the processor's cache
+
 
 class Updates(NamedTuple):
     """Track updates, oldest first. A track may appear more than once.

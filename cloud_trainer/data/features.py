@@ -42,6 +42,13 @@ def safe_std(values: Tensor) -> Tensor:
     return deviation.where(deviation > 0, 1.0)
 
 
+def usual_range(table: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's median, and how far most of its values lie from that. Never 0."""
+    medians = table.median(0).values
+    deviations = (table - medians).abs().median(0).values
+    return medians, (2 * deviations).maximum(safe_std(table) / 20)
+
+
 class _Linear:
     """A number, and the base of the continuous kinds: those that a network can add up."""
 

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from cloud_trainer.cross_validation import (
     out_of_fold_logits,
-    train_in_folds,
+    start_in_folds,
     train_on_all,
     validate_committee,
 )
@@ -181,7 +181,7 @@ def _experiments(
     real = folds[0].examples
     committee = validate_committee(run, folds, settings)
     source = Generated(trained.generator.sample)
-    by_fold = train_in_folds(run, folds, committee, settings.recognizer)
+    by_fold = [wait() for wait in start_in_folds(run, folds, committee, settings.recognizer)]
     recognizer = train_on_all(run, real, source, committee.weights, settings)
     scaling = calibrate(out_of_fold_logits(folds, by_fold), folds, settings.coverage).scaling
     memory = train_memory(run, sequences, folds, by_fold, recognizer, settings)

@@ -1,6 +1,7 @@
 """Trained models into a bundle, with references on which every backend must agree with torch."""
 
 import copy
+from collections.abc import Callable
 
 import msgspec
 import torch
@@ -14,6 +15,7 @@ from cloud_trainer.fitting.sampling import sample_within
 from cloud_trainer.generator.student import Continuation, Generator
 from cloud_trainer.memory.averages import averages_of
 from cloud_trainer.memory.network import ShippedMemory
+from cloud_trainer.memory.shortlist import Shortlist
 from edge_runtime.bundle import Bundle, Reference
 from edge_runtime.bundle.bundle import tensors_of
 from edge_runtime.bundle.manifest import (
@@ -22,6 +24,8 @@ from edge_runtime.bundle.manifest import (
     LOOK_AHEAD,
     MEMORY,
     RECOGNIZER,
+    SHORTLIST,
+    TRANSITIONS,
     Manifest,
     ModelSpec,
     Tolerance,
@@ -41,10 +45,10 @@ TRIALS = 24
 PERTURBATION = 2e-5  # of each weight: over a hundred times float32's rounding
 
 
-def make_bundle(
+def start_bundle(
     run: Run, manifest: Manifest, modules: dict[str, nn.Module], examples: Examples
-) -> Bundle:
-    """Export the models, and check that ONNX Runtime reproduces torch's outputs.
+) -> Callable[[], Bundle]:
+    """Begin to export the models. Returns a function that waits for them, and checks them.
 
     `manifest` gets the models' specs added. Of `examples`, only the means and deviations are used,
     to scale references and tolerances.
@@ -56,32 +60,38 @@ def make_bundle(
         # Another backend may round to the next point of a grid.
         absolute = absolute + 2 * generator.codec.resolution.steps.cpu()
     generated = Tolerance(absolute=tuple(absolute.tolist()), relative=1e-3)
-    tolerances = {
-        RECOGNIZER: {"probabilities": PROBABILITY, "novelty": NOVELTY},
-        MEMORY: {"evidence": EVIDENCE, "novelty": NOVELTY},
-        GENERATOR: {"windows": generated},
+    tolerances = {  # the slowest to export come first
         CONTINUATION: {"steps": generated},
-        LOOK_AHEAD: {"ahead": PROBABILITY, "forecast": values, "transitions": PROBABILITY},
+        LOOK_AHEAD: {"ahead": PROBABILITY, "forecast": values},
+        GENERATOR: {"windows": generated},
+        MEMORY: {"evidence": EVIDENCE, "novelty": NOVELTY},
+        RECOGNIZER: {"probabilities": PROBABILITY, "novelty": NOVELTY},
+        SHORTLIST: {"promise": EVIDENCE},
+        TRANSITIONS: {"transitions": PROBABILITY},
     }
     exports = {}
-    for name, trained in reversed(modules.items()):  # the slowest first
-        module = copy.deepcopy(trained).cpu().requires_grad_(False)
+    for name in filter(modules.__contains__, tolerances):
+        module = copy.deepcopy(modules[name]).cpu().requires_grad_(False)
         run.reseed(f"{name} inputs")
         inputs = _candidates(module, examples, manifest)
         exports[name] = run.start(_export, module, inputs, tolerances[name])
-    models = {}
-    references = {}
-    specs = {}
-    for name in modules:
-        models[name], references[name] = exports[name]()
-        specs[name] = ModelSpec(
-            inputs=tensors_of(references[name].inputs),
-            outputs=tensors_of(references[name].outputs),
-            tolerances=tolerances[name],
-        )
-    bundle = Bundle(msgspec.structs.replace(manifest, models=specs), models, references)
-    Model(bundle, "onnxruntime").close()
-    return bundle
+
+    def wait() -> Bundle:
+        models = {}
+        references = {}
+        specs = {}
+        for name in modules:
+            models[name], references[name] = exports[name]()
+            specs[name] = ModelSpec(
+                inputs=tensors_of(references[name].inputs),
+                outputs=tensors_of(references[name].outputs),
+                tolerances=tolerances[name],
+            )
+        bundle = Bundle(msgspec.structs.replace(manifest, models=specs), models, references)
+        Model(bundle, "onnxruntime").close()
+        return bundle
+
+    return wait
 
 
 def _export(
@@ -99,7 +109,7 @@ def typical_values(examples: Examples) -> tuple[float, ...]:
 
 def _candidates(module: nn.Module, examples: Examples, manifest: Manifest) -> dict[str, Tensor]:
     """Synthetic inputs for a model."""
-    if isinstance(module, ShippedMemory) and manifest.memory:
+    if isinstance(module, ShippedMemory | Shortlist) and manifest.memory:
         windows = _random_walks(examples)
         elapsed = torch.where(torch.arange(CANDIDATES) % TRACK_WINDOWS == 0, torch.inf, 1.0)
         averages = averages_of(windows, elapsed, examples.schema, manifest.memory.averaging)

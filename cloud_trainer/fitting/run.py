@@ -32,6 +32,7 @@ TITLES = {
     "member-recognizer": "recognizer on drawn labels",
     "memory-member": "memory on true labels",
     "memory-trees": "trees with memory",
+    "shortlist": "shortlist of reasons",
     "window-units": "units of a window",
     "track-units": "units of a track",
     "window-kinds": "unknown kinds of window",
@@ -67,9 +68,9 @@ class Run:
 
     @contextmanager
     def side_by_side(self, most: int) -> Iterator["Run"]:
-        """This run with a worker for each of torch's threads, where it is alone on a CPU."""
+        """This run with a worker for each of torch's threads, unless it has other ranks."""
         count = min(most, torch.get_num_threads())
-        if count < 2 or self.ranks.size > 1 or self.device.type != "cpu":
+        if count < 2 or self.ranks.size > 1:
             yield self
             return
         with start_workers(count) as workers:
@@ -82,7 +83,7 @@ class Run:
         if self.workers is None:
             result = stage(self, *arguments, **options)
             return lambda: result
-        new_run = partial(Run, self.seed, checkpoints=self.checkpoints, fold=self.fold)
+        new_run = partial(Run, self.seed, self.ranks, self.checkpoints, fold=self.fold)
 
         def work() -> tuple[T, Curves]:
             run = new_run()

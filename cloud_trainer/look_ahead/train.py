@@ -53,16 +53,15 @@ def train_look_ahead(
     run.reseed("forecaster")
     sample = sample_within(training.subsample(MAX_VALIDATED))
     forecaster = Forecaster(sample, settings.width).to(run.device)
-    transitions = Transitions(forecaster.sequence.outputs, _counts(usable)).to(run.device)
+    transitions = Transitions(forecaster, usable.schema.window, settings.width, _counts(usable))
+    transitions.to(run.device)
 
     def forecast_error(windows: Tensor, later_steps: Tensor, *_: Tensor) -> Tensor:
-        error: Tensor = forecaster(windows)[0] - forecaster.movements(windows, later_steps)
+        error: Tensor = forecaster(windows) - forecaster.movements(windows, later_steps)
         return (error.abs() / forecaster.unit).mean((1, 2))
 
     def change_error(windows: Tensor, _: Tensor, labels: Tensor, later_labels: Tensor) -> Tensor:
-        from_any = transitions(forecaster(windows)[1]).permute(
-            3, 1, 2, 0
-        )  # [n, HORIZON, now, later]
+        from_any = transitions.logits(windows).permute(3, 1, 2, 0)  # [n, HORIZON, now, later]
         logits = from_any.take_along_dim(labels[:, None, None, None], 2)[:, :, 0]
         return F.cross_entropy(logits.mT, later_labels, reduction="none").mean(1)
 

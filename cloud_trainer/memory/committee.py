@@ -1,6 +1,9 @@
 """A committee with memory, and the small network that learns from it."""
 
+from collections.abc import Callable
+
 import torch
+from msgspec import structs
 from sklearn.ensemble import ExtraTreesClassifier
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,7 +14,7 @@ from cloud_trainer.data.sequences import Sequences, mean_by
 from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import sampler
-from cloud_trainer.memory.network import MemoryNetwork, TrackEncoder
+from cloud_trainer.memory.network import MemoryNetwork, Tamed, TrackEncoder
 from cloud_trainer.memory.rows import draw_rows, rows_of
 from cloud_trainer.pseudo_labels.members import probabilities_of
 from cloud_trainer.settings import MemorySettings
@@ -58,7 +61,7 @@ def train_memory_network(
     def ask_trees() -> list[Tensor]:
         return _ask_trees(known, labels, asked, count, settings.trees, run.seed)
 
-    member = _train(run, "memory-member", known, F.one_hot(labels, count), settings)
+    member = _train_member(run, known, F.one_hot(labels, count), settings)
     by_trees = run.cached("memory-trees", ask_trees, known, labels, asked)
     logits = (torch.stack([*by_trees, member.predict_proba(asked)]) + MIN_PROBABILITY).log().mean(0)
     if unlabelled is not None:
@@ -69,7 +72,7 @@ def train_memory_network(
         drawn = sampler(weights, len(weights))()
         asked[made_up_count:] = others.features[drawn]
         logits[made_up_count:] = pooled[drawn]
-    return _train(run, "memory", asked, logits.softmax(1), settings)
+    return train_small_network(run, "memory", asked, logits.softmax(1), settings)
 
 
 def _with_swaps(features: Tensor) -> Tensor:
@@ -104,27 +107,53 @@ def _ask_trees(
     return answers
 
 
-def _train(
+def _train_member(
+    run: Run, features: Tensor, targets: Tensor, settings: MemorySettings
+) -> MemoryNetwork:
+    """It reads every feature, under noise, and is wider than the network that ships."""
+    run.reseed("memory-member")
+    tamed = Tamed(features[torch.randperm(len(features))[:INITIAL_SAMPLE]])
+    scaled = tamed(features.T).T
+    network = MemoryNetwork(tamed, features.shape[1], MEMBER_WIDTH, targets.shape[1])
+
+    def logits(inputs: Tensor) -> Tensor:
+        noised = inputs + MEMBER_NOISE * torch.randn_like(inputs)
+        is_kept = torch.rand_like(inputs) > MEMBER_DROPOUT  # torch's dropout is thrice as slow
+        return network.logits(noised * is_kept / (1 - MEMBER_DROPOUT))
+
+    briefly = structs.replace(settings, steps=max(1, settings.steps // 2))
+    _fit(run, "memory-member", network, logits, scaled, targets.float(), briefly)
+    return network
+
+
+def train_small_network(
     run: Run, stage: str, features: Tensor, targets: Tensor, settings: MemorySettings
 ) -> MemoryNetwork:
-    """On true labels it is a member: wider, trained for less time, and under noise."""
-    is_member = not targets.is_floating_point()
+    """`targets` are probabilities."""
     run.reseed(stage)
-    sizes = (MEMBER_WIDTH, 0) if is_member else (settings.width, settings.thresholds)
     sample = torch.randperm(len(features))[:INITIAL_SAMPLE]
-    network = MemoryNetwork(features[sample], targets[sample], *sizes)
-    scaled = network.scaled(features.T).T.contiguous().to(run.device)
-    targets = targets.float().to(run.device)
+    network = MemoryNetwork.small(features[sample], targets[sample], settings)
+    _fit(run, stage, network, network, features, targets, settings)
+    return network
+
+
+def _fit(
+    run: Run,
+    stage: str,
+    network: MemoryNetwork,
+    logits: Callable[[Tensor], Tensor],
+    table: Tensor,
+    targets: Tensor,
+    settings: MemorySettings,
+) -> None:
     network.to(run.device)
+    table = table.contiguous().to(run.device)
+    targets = targets.to(run.device)
 
     def loss() -> Tensor:
-        rows = torch.randint(len(scaled), (settings.batch,), device=run.device)
-        inputs = scaled[rows]
-        if is_member:
-            inputs = F.dropout(inputs + MEMBER_NOISE * torch.randn_like(inputs), MEMBER_DROPOUT)
-        return F.cross_entropy(network.logits(inputs.T).T, targets[rows])
+        rows = torch.randint(len(table), (settings.batch,), device=run.device)
+        return F.cross_entropy(logits(table[rows].T.contiguous()).T, targets[rows])
 
-    steps = max(1, settings.steps // 2) if is_member else settings.steps
-    rate = settings.learning_rate
+    steps, rate = settings.steps, settings.learning_rate
     fit(run, stage, network, loss, steps=steps, learning_rate=rate, weight_decay=WEIGHT_DECAY)
-    return network.requires_grad_(False)
+    network.requires_grad_(False)

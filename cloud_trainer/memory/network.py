@@ -4,16 +4,19 @@ import torch
 from torch import Tensor, nn
 
 from cloud_trainer.data.dataset import Examples
-from cloud_trainer.data.features import safe_std
+from cloud_trainer.data.features import usual_range
 from cloud_trainer.fitting.sampling import in_chunks, rows_within
 from cloud_trainer.recognizer.layers import Dense
 from cloud_trainer.recognizer.network import Recognizer
-from cloud_trainer.recognizer.signals import Encoder, Signals, softmax_first
+from cloud_trainer.recognizer.operations import batch_first, batch_last, softmax_first, standardised
+from cloud_trainer.recognizer.signals import Encoder, Signals
 from cloud_trainer.recognizer.thresholds import Thresholds
+from cloud_trainer.settings import MemorySettings
 from edge_runtime.bundle.manifest import Averaging
 from edge_runtime.signals import StepSignals
 
 MIN_PROBABILITY = 0.01  # in evidence, so that no single window outweighs a track
+SMALL_GAIN = 2.0  # since wide thresholds give values well below 1
 MAX_VALUES = 2**25  # in the windows and averages of made-up tracks
 MIN_VARIANCE = 1e-4  # well above what is lost to rounding in a mean of squares
 
@@ -40,7 +43,7 @@ class TrackEncoder(nn.Module):
 
     def forward(self, window: Signals, averages: Tensor) -> Tensor:
         """`averages` are as the runtime gives them. Returns [features, batch]."""
-        sums = averages.flatten(1).T.unflatten(0, averages.shape[1:])  # [1 + spans, signals, batch]
+        sums = batch_last(averages)  # [1 + spans, signals, batch]
         means = sums / sums[:, self.blocks["one"]]
         past = {name: means[1:, block] for name, block in self.blocks.items()}
         now = {name: means[:1, block] for name, block in self.blocks.items()}
@@ -84,14 +87,13 @@ class Tamed(nn.Module):
 
     def __init__(self, sample: Tensor) -> None:
         super().__init__()
-        centre = sample.median(0).values
-        deviation = (sample - centre).abs().median(0).values
-        self.centre = nn.Buffer(centre[:, None])
-        self.gain = nn.Buffer(1 / (2 * deviation).maximum(safe_std(sample) / 20)[:, None])
+        medians, reaches = usual_range(sample)
+        self.centre = nn.Buffer(medians[:, None])
+        self.gain = nn.Buffer(1 / reaches[:, None])
 
     def forward(self, features: Tensor) -> Tensor:
-        standard = (features - self.centre) * self.gain
-        root = (1 + standard.abs()).sqrt()  # ONNX Runtime's logarithm is twenty times as slow
+        standard = standardised(features, self.centre, self.gain)
+        root = (1 + standard.abs()).sqrt()  # ONNX Runtime's logarithm is five times as slow
         return standard * 2 / (root * root.sqrt())
 
 
@@ -99,34 +101,39 @@ class MemoryNetwork(nn.Module):
     """[features, batch] from a `TrackEncoder`, to logits.
 
     Args:
-        sample: [n, features], which sets the scales.
-        targets: [n, labels], by which the thresholds are placed.
-        width: Of the first layer.
-        thresholds: How many soft ones go beside the features, so that it can follow trees.
+        scaled: Makes the inputs of the first layer from the features.
+        inputs: How many it makes.
+        width: Of that layer.
+        outputs: How many logits.
     """
 
-    def __init__(self, sample: Tensor, targets: Tensor, width: int, thresholds: int) -> None:
+    def __init__(self, scaled: nn.Module, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.scaled = Tamed(sample)
-        self.thresholds = Thresholds(thresholds) if thresholds else None
-        if self.thresholds:
-            self.thresholds.initialise(self.scaled(sample.T).T, targets.argmax(1))
-        inputs = sample.shape[1] + thresholds
+        self.scaled = scaled
         self.first = Dense(inputs, width)
         self.second = Dense(width, width // 2)
-        self.classify = Dense(width // 2, targets.shape[1], gain=0.3)
+        self.classify = Dense(width // 2, outputs, gain=0.3)
+
+    @staticmethod
+    def small(sample: Tensor, targets: Tensor, settings: MemorySettings) -> "MemoryNetwork":
+        """One to ship. It reads only the features that tell the targets, [n, outputs], apart."""
+        wide = min(settings.features, sample.shape[1])
+        count = wide + settings.thresholds
+        thresholds = Thresholds(count, wide)
+        thresholds.initialise(sample, targets.argmax(1))
+        network = MemoryNetwork(thresholds, count, settings.width, targets.shape[1])
+        network.first.weight.data *= SMALL_GAIN
+        return network
 
     def forward(self, features: Tensor) -> Tensor:
         return self.logits(self.scaled(features))
 
     def logits(self, scaled: Tensor) -> Tensor:
-        if self.thresholds:
-            scaled = torch.cat([scaled, self.thresholds(scaled)])
         logits: Tensor = self.classify(self.second(self.first(scaled).relu()).relu())
         return logits
 
     def predict_proba(self, table: Tensor) -> Tensor:
-        """[n, features] to [n, labels], on the CPU."""
+        """[n, features] to [n, outputs], on the CPU."""
         return in_chunks(lambda part: self(part.T).T, self.first.weight.device, table).softmax(1)
 
 
@@ -150,8 +157,8 @@ class Evidence(nn.Module):
 
     def of_encoded(self, window: Signals, features: Tensor) -> Tensor:
         logits = [self.recognizer.logits(window), self.network(features)]
-        probabilities = torch.cat([softmax_first(part) for part in logits])  # [2 * labels, batch]
-        return torch.unflatten((probabilities + MIN_PROBABILITY).log().T, 1, (2, -1))
+        probabilities = torch.stack([softmax_first(part) for part in logits])  # [2, labels, batch]
+        return batch_first((probabilities + MIN_PROBABILITY).log())
 
     def predict(self, windows: Tensor, averages: Tensor) -> Tensor:
         """For any number of rows, on the CPU."""

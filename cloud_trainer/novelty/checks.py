@@ -17,6 +17,7 @@ from cloud_trainer.novelty.discriminator import (
     Contrast,
     Discriminator,
     Magnitudes,
+    Telling,
     train_discriminator,
 )
 from cloud_trainer.settings import NoveltySettings
@@ -72,13 +73,13 @@ def check_of_units(
     run: Run, stage: str, labelled: Sample, mistaken: Sample, settings: NoveltySettings
 ) -> Discriminator:
     """`mistaken` are labelled rows in other units."""
-    scale = Magnitudes(labelled.features)
+    run.reseed(f"{stage} features")
     data = _contrast(labelled, labelled.evenly(), mistaken, mistaken.evenly())
+    scale = Telling(data, settings.features, Magnitudes)
 
     def fit_and_score(fold: int, training: Contrast, tested: Tensor) -> Tensor:
-        return train_discriminator(run.in_fold(fold), stage, scale, training, settings).score(
-            tested
-        )
+        network = train_discriminator(run.in_fold(fold), stage, scale, training, settings)
+        return network.score(tested)
 
     known, wrong = _out_of_fold(data, labelled, mistaken, fit_and_score)
     # A fixed rate of false alarms would let one track with a broken sensor set the limit.
@@ -104,7 +105,7 @@ def check_of_kind(
     weights = shares.where(~is_unlike, UNLIKE_WEIGHT * shares / shares[is_unlike].sum())
     data = _contrast(labelled, labelled.evenly(), unlabelled, weights)
     data.is_other[len(labelled) :] = is_unlike
-    return train_discriminator(run, stage, Tamed(labelled.features), data, settings)
+    return train_discriminator(run, stage, Telling(data, settings.features, Tamed), data, settings)
 
 
 def _stand_out(labelled: Sample, unlabelled: Sample, seed: int) -> Tensor:

@@ -1,5 +1,6 @@
 """A small network that tells rows of some other kind from the labelled ones."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,8 @@ from cloud_trainer.fitting.loop import fit
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.fitting.sampling import in_chunks, sampler
 from cloud_trainer.recognizer.layers import Dense
+from cloud_trainer.recognizer.operations import standardised
+from cloud_trainer.recognizer.thresholds import PLACING_ROWS, Splits
 from cloud_trainer.settings import NoveltySettings
 
 SMALLEST = 3e-4  # of a feature's mean size; below this, it is as good as 0
@@ -32,7 +35,7 @@ class Magnitudes(nn.Module):
         self.gain = nn.Buffer(1 / safe_std(roots).maximum(MIN_SPREAD / 16 * centre)[:, None])
 
     def forward(self, features: Tensor) -> Tensor:
-        return (_sixteenth_root(features.abs() + self.floor) - self.centre) * self.gain
+        return standardised(_sixteenth_root(features.abs() + self.floor), self.centre, self.gain)
 
 
 def _sixteenth_root(sizes: Tensor) -> Tensor:
@@ -40,13 +43,38 @@ def _sixteenth_root(sizes: Tensor) -> Tensor:
     return sizes.sqrt().sqrt().sqrt().sqrt()
 
 
+class Contrast(NamedTuple):
+    """Rows of two kinds, to learn to tell apart."""
+
+    features: Tensor  # [n, features]
+    is_other: Tensor  # [n]
+    weights: Tensor
+
+    def take(self, rows: Tensor) -> "Contrast":
+        return Contrast._make(part[rows] for part in self)
+
+
+class Telling(nn.Module):
+    """Only the features that best tell a contrast's two kinds apart, on a scale of the known."""
+
+    def __init__(self, data: Contrast, count: int, scale: Callable[[Tensor], nn.Module]) -> None:
+        super().__init__()
+        drawn = data.take(sampler(data.weights, PLACING_ROWS)())
+        self.chosen = nn.Buffer(Splits(drawn.features, drawn.is_other).most_telling(count))
+        self.scale = scale(data.features[~data.is_other][:, self.chosen])
+
+    def forward(self, features: Tensor) -> Tensor:
+        scaled: Tensor = self.scale(features.index_select(0, self.chosen))
+        return scaled
+
+
 class Discriminator(nn.Module):
     """[features, batch] to the log-odds of the other kind, [batch]."""
 
-    def __init__(self, scale: nn.Module, inputs: int, width: int) -> None:
+    def __init__(self, scale: Telling, width: int) -> None:
         super().__init__()
         self.scale = scale
-        self.hidden = Dense(inputs, width)
+        self.hidden = Dense(len(scale.chosen), width)
         self.classify = Dense(width, 1, gain=0.3)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -66,22 +94,11 @@ class Discriminator(nn.Module):
         return self
 
 
-class Contrast(NamedTuple):
-    """Rows of two kinds, to learn to tell apart."""
-
-    features: Tensor  # [n, features]
-    is_other: Tensor  # [n]
-    weights: Tensor
-
-    def take(self, rows: Tensor) -> "Contrast":
-        return Contrast._make(part[rows] for part in self)
-
-
 def train_discriminator(
-    run: Run, stage: str, scale: nn.Module, data: Contrast, settings: NoveltySettings
+    run: Run, stage: str, scale: Telling, data: Contrast, settings: NoveltySettings
 ) -> Discriminator:
     run.reseed(stage)
-    network = Discriminator(scale, data.features.shape[1], settings.width).to(run.device)
+    network = Discriminator(scale, settings.width).to(run.device)
     scaled = scale(data.features.T.to(run.device)).T.contiguous()
     targets = data.is_other.float().to(run.device)
     draw = sampler(data.weights.to(run.device), settings.batch)

@@ -10,6 +10,7 @@ from cloud_trainer.data.features import robust_scale, safe_std
 from cloud_trainer.data.folds import Fold
 from cloud_trainer.fitting.sampling import in_chunks, sample_within
 from cloud_trainer.recognizer.calibration import conformal_rank
+from cloud_trainer.recognizer.operations import standardised
 from cloud_trainer.recognizer.signals import Encoder, Signals
 from edge_runtime.schema import Schema
 
@@ -59,7 +60,7 @@ class Distance(nn.Module):
 
     def tests(self, signals: Signals) -> Tensor:
         """[2, batch]: the least Mahalanobis distance, and the farthest reach across a range."""
-        standard = ((self._traits(signals) - self.centre) * self.gain).clamp(-1e6, 1e6)
+        standard = standardised(self._traits(signals), self.centre, self.gain).clamp(-1e6, 1e6)
         whitened = torch.addmm(self.offset, self.whiten, standard)
         whitened = whitened.unflatten(0, (-1, len(self.centre)))  # [labels, traits, batch]
         distance = (whitened * whitened).sum(1).amin(0, keepdim=True).sqrt()

@@ -29,18 +29,15 @@ SLOPE = 0.1  # of the score, for each unit of a discriminator's log-odds
 class Novelty(nn.Module):
     """A window's signals, and the features that the discriminators read, to a score: [batch]."""
 
-    def __init__(
-        self, distance: Distance, discriminators: Sequence[Discriminator], features: int
-    ) -> None:
+    def __init__(self, distance: Distance, discriminators: Sequence[Discriminator]) -> None:
         super().__init__()
-        self.features = features  # how many of them, from the first
         self.distance = distance
         self.discriminators = nn.ModuleList(discriminators)
 
     def forward(self, window: Signals, features: Tensor) -> Tensor:
         score: Tensor = self.distance(window)
         for discriminator in self.discriminators:
-            score = score.maximum(1 + SLOPE * discriminator(features[: self.features]))
+            score = score.maximum(1 + SLOPE * discriminator(features))
         return score
 
 
@@ -75,7 +72,7 @@ def train_novelty(
         if others:
             unknown = others.leading(features)
             checks.append(check_of_kind(run, f"{level}-kinds", known, unknown, settings))
-        return Novelty(distance, [check.cpu() for check in checks if check], features)
+        return Novelty(distance, [check.cpu() for check in checks if check])
 
     # A track's features begin with its window's.
     of_windows = train("window", encoder.window_features)

@@ -28,7 +28,7 @@ class RandomConvolutions:
     def fit(self, examples: Examples) -> "RandomConvolutions":
         examples = sample_within(examples.subsample(self.max_windows))
         self.encoder = Encoder(examples.schema, examples.directions)
-        levels = self.encoder(examples.windows).levels.mT
+        levels = self.encoder.steps(examples.windows).levels.mT
         steps, _, channels = levels.shape
         self.mean = levels.mean((0, 1))[:, None]
         self.std = safe_std(levels)[:, None]
@@ -59,7 +59,7 @@ class RandomConvolutions:
 
     def _levels(self, windows: Tensor) -> Tensor:
         """[steps, batch, channels]."""
-        levels: Tensor = (self.encoder(windows).levels - self.mean) / self.std
+        levels: Tensor = (self.encoder.steps(windows).levels - self.mean) / self.std
         return levels.clamp(-6, 6).mT.contiguous()
 
     def _convolve(self, levels: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cloud_trainer.recognizer.layers import Dense
-from cloud_trainer.recognizer.signals import softmax_first, sum_first
+from cloud_trainer.recognizer.operations import softmax_first, sum_first
 
 
 class StepAttention(nn.Module):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cloud_trainer.recognizer.signals import LONGEST_SUM, sum_first
+from cloud_trainer.recognizer.operations import LONGEST_SUM, product, sum_first
 
 DILATIONS = (1, 2, 4, 8)
 EDGE_SIMILARITY = 0.5
@@ -30,13 +30,6 @@ class Dense(nn.Module):
             part = slice(start, start + LONGEST_SUM)
             y = torch.addmm(y, self.weight[:, part], x[part])
         return y
-
-
-def product(weight: Tensor, x: Tensor) -> Tensor:
-    """`weight @ x` for each leading index. Torch's broadcasting would transpose `x` twice."""
-    if torch.compiler.is_exporting():
-        return weight @ x
-    return torch.bmm(weight.expand(len(x), -1, -1), x)
 
 
 class TemporalBlock(nn.Module):
@@ -82,7 +75,7 @@ class GraphAttention(nn.Module):
         # The clamp stands in for a softmax's subtraction of the maximum.
         logits = F.leaky_relu(pairs, 0.2).clamp(-20.0, 20.0)  # [j, i, heads, batch]
         weights = logits.exp() * edges[:, :, None].to(nodes.dtype)
-        weights = weights / weights.sum(0).clamp(min=1e-12)
+        weights = weights / sum_first(weights).clamp(min=1e-12)
         values = torch.unflatten(product(self.transform, nodes), 1, (self.heads, -1))
         messages = weights[:, :, :, None] * values[:, None]  # [j, i, heads, width / heads, batch]
         return sum_first(messages).flatten(1, 2).relu()

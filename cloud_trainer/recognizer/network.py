@@ -12,14 +12,8 @@ from cloud_trainer.fitting.sampling import in_chunks
 from cloud_trainer.recognizer.bigru import BiGruAttention
 from cloud_trainer.recognizer.calibration import Scaling
 from cloud_trainer.recognizer.layers import Dense, GraphAttention, TemporalBlock
-from cloud_trainer.recognizer.signals import (
-    Encoder,
-    Signals,
-    StepInputs,
-    pool,
-    segment_means,
-    softmax_first,
-)
+from cloud_trainer.recognizer.operations import pool, segment_means, softmax_first
+from cloud_trainer.recognizer.signals import Encoder, Signals, StepInputs
 from cloud_trainer.recognizer.thresholds import Thresholds
 from cloud_trainer.settings import RecognizerSettings
 from edge_runtime.schema import Schema
@@ -135,5 +129,7 @@ class ShippedRecognizer(nn.Module):
 
     def forward(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         signals = self.network.encoder(windows)
-        logits = self.network.logits(signals) / self.temperature + self.bias
-        return softmax_first(logits).T, self.novelty(signals, signals.brief())
+        return self.probabilities(signals), self.novelty(signals, signals.brief())
+
+    def probabilities(self, signals: Signals) -> Tensor:
+        return softmax_first(self.network.logits(signals) / self.temperature + self.bias).T

@@ -12,12 +12,19 @@ from torch import Tensor, nn
 
 from cloud_trainer.data.dataset import Directions
 from cloud_trainer.data.features import Columns, robust_scale, safe_std, wrap
+from cloud_trainer.recognizer.operations import (
+    batch_last,
+    mean_over_steps,
+    pool,
+    segment_means,
+    standardised,
+    sum_first,
+)
 from edge_runtime.features import Angle
 from edge_runtime.schema import Schema
 
 SEGMENTS = 16  # in the profile, which is each measure's course over the window
 STRAIGHT = 1e-3  # degrees; a smaller turn may be rounding
-LONGEST_SUM = 128  # ONNX Runtime adds up a longer one in an order that depends on the batch size
 
 
 class Signals(NamedTuple):
@@ -61,21 +68,7 @@ class Encoder(nn.Module):
 
     def forward(self, windows: Tensor) -> Signals:
         columns = self.columns
-        raw = windows.flatten(1).T.unflatten(0, windows.shape[1:])  # [steps, features, batch]
-        continuous = columns.continuous(raw)
-        numbers, angles = columns.by_kind(continuous)
-        separations = wrap(angles.index_select(1, self.first) - angles.index_select(1, self.second))
-        measures = columns.cat(numbers, separations.abs())
-        changes = columns.changes(continuous)
-        if self.has_relative:
-            angles = angles - self.relative * angles[-1]
-        if self.has_mirrored:
-            number_changes, turns = columns.by_kind(changes)
-            side = 1 - 2 * self.mirrored * (sum_first(turns) < -STRAIGHT).to(turns.dtype)
-            angles = angles * side
-            changes = columns.cat(number_changes, turns * side)
-        levels = columns.embed(measures, angles, raw)
-
+        measures, levels, changes = self._by_step(windows)
         means = mean_over_steps(levels)
         first_direction = measures.shape[1]
         first_category = first_direction + 2 * columns.angles
@@ -84,9 +77,9 @@ class Encoder(nn.Module):
             "direction": means[first_direction:first_category],
             "categories": means[first_category:],
         }
-        if len(raw) > 1 and columns.count:
+        if len(levels) > 1 and columns.count:
             drift = mean_over_steps(changes)
-            is_long = len(raw) > SEGMENTS
+            is_long = len(levels) > SEGMENTS
             blocks |= {
                 "lowest": measures.amin(0),
                 "highest": measures.amax(0),
@@ -102,6 +95,29 @@ class Encoder(nn.Module):
             }
         filled = {name: block for name, block in blocks.items() if block.shape[0]}
         return Signals(levels, changes, filled)
+
+    def steps(self, windows: Tensor) -> Signals:
+        """With no summaries, for a model that reads none."""
+        _, levels, changes = self._by_step(windows)
+        return Signals(levels, changes, {})
+
+    def _by_step(self, windows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The measures, the levels and the changes."""
+        columns = self.columns
+        raw = batch_last(windows)  # [steps, features, batch]
+        continuous = columns.continuous(raw)
+        numbers, angles = columns.by_kind(continuous)
+        separations = wrap(angles.index_select(1, self.first) - angles.index_select(1, self.second))
+        measures = columns.cat(numbers, separations.abs())
+        changes = columns.changes(continuous)
+        if self.has_relative:
+            angles = angles - self.relative * angles[-1]
+        if self.has_mirrored:
+            number_changes, turns = columns.by_kind(changes)
+            side = 1 - 2 * self.mirrored * (sum_first(turns) < -STRAIGHT).to(turns.dtype)
+            angles = angles * side
+            changes = columns.cat(number_changes, turns * side)
+        return measures, columns.embed(measures, angles, raw), changes
 
 
 class StepInputs(nn.Module):
@@ -126,36 +142,7 @@ class StepInputs(nn.Module):
         if self.has_changes:
             changes = torch.cat([signals.changes[:1], signals.changes])  # one for each step
             steps = torch.cat([steps, changes], 1)
-        return ((steps - self.centre) * self.gain).tanh()
-
-
-def sum_first(x: Tensor) -> Tensor:
-    """`x.sum(0)`, which ONNX Runtime does several times faster as a product."""
-    if not torch.compiler.is_exporting() or len(x) > LONGEST_SUM:
-        return x.sum(0)
-    return (x.new_ones(1, len(x)) @ x.flatten(1)).view(x.shape[1:])
-
-
-def softmax_first(logits: Tensor) -> Tensor:
-    """`logits.softmax(0)`, for which ONNX Runtime would transpose twice."""
-    powers = (logits - logits.amax(0)).exp()
-    return powers / sum_first(powers)
-
-
-def mean_over_steps(x: Tensor) -> Tensor:
-    return sum_first(x) * (1 / len(x))
-
-
-def segment_means(steps: int, count: int) -> Tensor:
-    """[stretches, steps]: the matrix that averages each of up to `count` equal stretches."""
-    stretch_of_step = torch.arange(steps) * min(steps, count) // steps
-    members = nn.functional.one_hot(stretch_of_step).T.float()
-    return members / members.sum(1, keepdim=True)
-
-
-def pool(matrix: Tensor, x: Tensor) -> Tensor:
-    """Mix the steps of [steps, channels, batch] by a matrix, into [mixtures * channels, batch]."""
-    return (matrix @ x.flatten(1)).reshape(len(matrix) * x.shape[1], x.shape[2])
+        return standardised(steps, self.centre, self.gain).tanh()
 
 
 def _spread(x: Tensor, mean: Tensor) -> Tensor:

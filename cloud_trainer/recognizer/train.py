@@ -17,7 +17,7 @@ from edge_runtime.schema import Schema
 
 REAL_SHARE = 0.05  # of a batch, beside the synthetic windows
 CLEAR_CASE_WEIGHT = 0.05
-INITIAL_SAMPLE = 20_000
+INITIAL_SAMPLE = 8000
 # On real windows alone, longer training only memorises them.
 REAL_EPOCHS = 80
 MIN_REAL_STEPS = 200

@@ -11,7 +11,7 @@ from edge_runtime.backends.base import Arrays, Provider, cut, join, rows_in, usa
 from edge_runtime.bundle.manifest import ModelSpec
 from edge_runtime.errors import BackendError
 
-PIECE_ROWS = 512  # enough to spread a run's fixed cost thin; few enough to stay in the cache
+PIECE_ROWS = 1024  # enough to spread a run's fixed cost thin; few enough to stay in the cache
 # Kernels round differently on a lone row and past the last whole vector. Whole multiples avoid
 # both, so a window's answer has the same bits in any batch, at any position.
 ROW_MULTIPLE = 4

@@ -15,6 +15,8 @@ from edge_runtime.bundle.manifest import (
     LOOK_AHEAD,
     MEMORY,
     RECOGNIZER,
+    SHORTLIST,
+    TRANSITIONS,
     Manifest,
     Memory,
     ModelSpec,
@@ -26,6 +28,7 @@ from edge_runtime.signals import StepSignals
 
 _FARTHEST_TURN = 1e30  # degrees; any angle less this is still a float32
 _RAREST_CHANGE = 1e-100  # in one step
+_DEPENDENT = (GENERATOR, CONTINUATION, LOOK_AHEAD, TRANSITIONS, SHORTLIST)  # on other parts
 
 
 @dataclass(frozen=True)
@@ -118,16 +121,26 @@ def _fits_schema(name: str, spec: ModelSpec, manifest: Manifest) -> bool:
         inputs = windows
         steps = spec.outputs["ahead"].shape[:1]
         outputs = {"ahead": floats(*steps, labels)}
-        if manifest.memory:
+        if manifest.memory and TRANSITIONS not in manifest.models:
             outputs["transitions"] = floats(*steps, labels, labels)
+    elif name == TRANSITIONS and "ahead" in _outputs_of(LOOK_AHEAD, manifest):
+        inputs = windows
+        outputs = {"transitions": floats(*_outputs_of(LOOK_AHEAD, manifest)["ahead"].shape, labels)}
     elif name == MEMORY and manifest.memory:
         averaging = manifest.memory.averaging
         signals = StepSignals(manifest.schema, averaging).count
         inputs = windows | {"averages": floats(1 + len(averaging.spans), signals)}
         outputs = {"evidence": floats(2, labels), "novelty": floats()}
+    elif name == SHORTLIST and MEMORY in manifest.models:
+        inputs = manifest.models[MEMORY].inputs
+        outputs = {"promise": floats(len(manifest.schema.features))}
     else:
-        return name not in (GENERATOR, CONTINUATION, LOOK_AHEAD)  # a later version may add models
+        return name not in _DEPENDENT  # a later version may add models
     return spec.inputs == inputs and spec.outputs.items() >= outputs.items()
+
+
+def _outputs_of(name: str, manifest: Manifest) -> dict[str, TensorSpec]:
+    return manifest.models[name].outputs if name in manifest.models else {}
 
 
 def _memory_faults(memory: Memory, manifest: Manifest) -> Iterator[str]:

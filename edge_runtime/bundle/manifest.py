@@ -12,7 +12,9 @@ RECOGNIZER = "recognizer"
 GENERATOR = "generator"
 CONTINUATION = "continuation"
 LOOK_AHEAD = "look_ahead"
+TRANSITIONS = "transitions"
 MEMORY = "memory"
+SHORTLIST = "shortlist"
 
 Positive = Annotated[float, Meta(gt=0)]
 Float32 = Annotated[float, Meta(ge=-3.4e38, le=3.4e38)]

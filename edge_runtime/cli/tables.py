@@ -1,6 +1,8 @@
 """`recognize`, `generate` and `plot`: the commands that work on files."""
 
 import logging
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from typer import Argument, BadParameter, Option
 
+from edge_runtime.answers import Answers
 from edge_runtime.arrays import Array
 from edge_runtime.bundle import bundle_path
 from edge_runtime.cli.options import (
@@ -51,7 +54,7 @@ def recognize(
     """Label every row of a table of tracks, and find their episodes."""
     from edge_runtime.episodes import files as episode_files
     from edge_runtime.map import of_file
-    from edge_runtime.offline import recognize_table
+    from edge_runtime.offline import recognize_in_parts
     from edge_runtime.results import results_table
     from edge_runtime.tables.reading import read_tracks
     from edge_runtime.tables.writing import write_table
@@ -64,12 +67,23 @@ def recognize(
         table = read_tracks(data, manifest.schema, positions=needs_positions)
         if map_page:
             of_file.check_size(table)
-        answers = recognize_table(model, table, ahead=ahead, reasons=reasons or bool(map_page))
-    if out:
-        asked_for = answers if reasons else replace(answers, reasons=None)
-        write_table(results_table(table, asked_for, manifest), out)
-    log_summary(table, manifest.schema, answers.status)
+        parts = recognize_in_parts(model, table, ahead=ahead, reasons=reasons or bool(map_page))
+        kept: list[Answers] = []
+        statuses: list[Array] = []
+
+        def noted() -> Iterator[tuple["TrackTable", Answers]]:
+            for part, answers in parts:
+                statuses.append(answers.status)
+                kept.extend([answers] if episodes or map_page else [])
+                yield part, answers if reasons else replace(answers, reasons=None)
+
+        if out:
+            write_table((results_table(*each, manifest) for each in noted()), out)
+        else:
+            deque(noted(), maxlen=0)
+    log_summary(table, manifest.schema, np.concatenate(statuses))
     if episodes or map_page:
+        answers = Answers.concatenate(kept)
         found = episode_files.find_episodes(table, answers, manifest)
         log.info("%s episode(s)", f"{len(found):,}")
         if episodes:
@@ -134,7 +148,7 @@ def generate(
     trusted_keys: TrustedKeysOption = None,
 ) -> None:
     """Write synthetic windows as a table of labelled tracks."""
-    from edge_runtime.offline import generate_tracks
+    from edge_runtime.generating import generate_tracks
     from edge_runtime.tables.writing import check_table_output, write_table
 
     check_table_output(out, [bundle_path(bundle)])

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,13 +12,11 @@ from edge_runtime.client.messages import Description, Results
 from edge_runtime.client.stream import Stream
 from edge_runtime.errors import ServerError
 from edge_runtime.tables.table import TrackTable
-from edge_runtime.tables.writing import PIECE_ROWS
-from edge_runtime.tracking.batches import TableUpdates, time_order
-from edge_runtime.updates import Updates
+from edge_runtime.tracking.batches import TableUpdates, in_parts, near_order
+from edge_runtime.updates import MAX_BATCH_ROWS, Updates
 
 log = logging.getLogger(__name__)
 
-_MESSAGE_ROWS = 4096
 _BYTES_BESIDE_VALUES = 420  # at most: a row's time and position, and its id twice
 
 
@@ -30,64 +27,31 @@ def replay_table(
     speed: float = 0,
     on_results: Callable[[Ints, Results], None] = lambda rows, results: None,
 ) -> Iterator[tuple[TrackTable, Answers]]:
-    """Yield the table in parts, each with its answers as soon as it has them all.
+    """The table in parts, each with its answers as soon as it has them all.
 
     The stream must have no tracks yet. `speed` 1 is real time, and 0 is no waiting. `on_results`
     gets the table's row numbers and their results, as those arrive.
     """
     if not len(table):
-        yield table, stream.exchange(Updates([], [], [])).answers
-        return
+        return iter([(table, stream.exchange(Updates([], [], [])).answers)])
     room = max(1, description.limits.tracks // 2)  # a track that ends leaves after its message
-    order = np.argsort(table.times, kind="stable") if speed else _fastest_order(table, room)
-    # When the rows up to each have all been sent.
-    sent_by = np.maximum.accumulate(order.argsort(kind="stable"))
-    # Whole pieces of the writer's give the same bytes as `recognize`. Each part spells every id.
-    part_rows = PIECE_ROWS * (1 + len(table.ids) // PIECE_ROWS)
-    whole = None
-    model = description.model
-    done = 0
-    for span, results in _exchange(stream, description, table, order, speed, room):
-        if results.labels != description.manifest.labels:
-            raise ServerError(
-                f"the server took up bundle {results.model}, which has other labels: replay again"
-            )
-        if results.model != model:
-            model = results.model
-            log.warning("the server took up bundle %s after %s rows", model, f"{span.start:,}")
-        on_results(order[span], results)
-        if whole is None:
-            whole = results.answers[np.zeros(len(table), np.int64)]
-        for name, column in results.answers.columns().items():
-            getattr(whole, name)[order[span]] = column
-        complete = int(sent_by.searchsorted(span.stop))
-        while done < len(table) and complete >= min(done + part_rows, len(table)):
-            yield _rows_of(table, slice(done, done + part_rows)), whole[done : done + part_rows]
-            done += part_rows
+    order = np.argsort(table.times, kind="stable") if speed else near_order(table, room)
 
+    def answers() -> Iterator[Answers]:
+        model = description.model
+        for span, results in _exchange(stream, description, table, order, speed, room):
+            if results.labels != description.manifest.labels:
+                raise ServerError(
+                    f"the server took up bundle {results.model}, which has other labels: "
+                    "replay again"
+                )
+            if results.model != model:
+                model = results.model
+                log.warning("the server took up bundle %s after %s rows", model, f"{span.start:,}")
+            on_results(order[span], results)
+            yield results.answers
 
-def _rows_of(table: TrackTable, rows: slice) -> TrackTable:
-    names = ("track", "times", "values", "label", "group", "given_times", "positions")
-    cut = {name: column[rows] for name in names if (column := getattr(table, name)) is not None}
-    return replace(table, **cut)
-
-
-def _fastest_order(table: TrackTable, room: int) -> Ints:
-    """Near the table's own order, so that results can be written as they come.
-
-    If the server has no `room` for the tracks that then overlap, one track after another.
-    """
-    by_time = time_order(table)
-    by_row = table.track.argsort(kind="stable")
-    edges = np.diff(table.track[by_row], prepend=-2, append=-2) != 0
-    first_rows = np.sort(by_row[edges[:-1]])
-    last_rows = np.sort(by_row[edges[1:]])
-    overlapping = np.arange(len(first_rows)) - last_rows.searchsorted(first_rows - _MESSAGE_ROWS)
-    if overlapping.max() >= room:
-        return by_time
-    order = np.empty_like(by_time)
-    order[by_row] = by_time
-    return order
+    return in_parts(table, order, answers())
 
 
 def _exchange(
@@ -100,7 +64,7 @@ def _exchange(
 ) -> Iterator[tuple[slice, Results]]:
     """The results of each span of `order`, as they would be if the server never restarted."""
     row_bytes = table.values[0].nbytes + _BYTES_BESIDE_VALUES
-    size = min(_MESSAGE_ROWS, room, description.rows_a_message(row_bytes, stream.request))
+    size = min(MAX_BATCH_ROWS, room, description.rows_a_message(row_bytes, stream.request))
     updates = TableUpdates(table, order)
     _, max_gap = description.manifest.schema.timing()
 

@@ -260,7 +260,7 @@ class Batcher:
         try:
             try:
                 infer = partial(loaded.model.infer, windowed.inputs)
-                outputs = await run(infer, windows * window_cost(loaded.schema))
+                outputs = await run(infer, windows * window_cost(loaded.manifest))
             finally:
                 if windowed.memories:
                     await earlier.wait()
@@ -268,10 +268,12 @@ class Batcher:
                 if outputs is None:
                     windowed.go_unanswered()
             answers = windowed.remember(loaded.model, outputs)
-            explain = partial(windowed.explain, loaded.model, answers, ahead=ahead, reasons=reasons)
+            explain = partial(
+                windowed.explain, loaded.model, answers, outputs, ahead=ahead, reasons=reasons
+            )
             if not ahead and not reasons:
                 return explain()
-            return await run(explain, windows * window_cost(loaded.schema, ahead, reasons))
+            return await run(explain, windows * window_cost(loaded.manifest, ahead, reasons))
         finally:
             loaded.users.discard(own)
 
@@ -320,7 +322,7 @@ class Batcher:
             self._metrics.latency.observe(now - job.arrived)
 
     def _slice_rows(self, job: Job) -> int:
-        rows = slice_rows(window_cost(self._loaded.schema, *job.options))
+        rows = slice_rows(window_cost(self._loaded.manifest, *job.options))
         return min(rows, job.queue.client.tracker.batch_rows)
 
 

@@ -17,7 +17,7 @@ from edge_runtime.bundle.manifest import CONTINUATION, GENERATOR, LOOK_AHEAD, Mo
 from edge_runtime.errors import DataError
 from edge_runtime.server.clients import Clients, ClientState, Context, Refusal
 from edge_runtime.server.model_manager import LoadedModel, ModelManager
-from edge_runtime.server.runner import Runner, slices_of, window_cost
+from edge_runtime.server.runner import UNROLLED_COST, Runner, slices_of, window_cost
 from edge_runtime.wire.codec import FLOAT32, INT32, check_rows, pack, parse, unpack
 from edge_runtime.wire.generated import open_inference as pb
 
@@ -109,7 +109,8 @@ class InferenceService:
         tensors = loaded.manifest.models[model].outputs.values()
         row_bytes = FLOAT32.itemsize * sum(math.prod(tensor.shape) for tensor in tensors)
         generates = model in (GENERATOR, CONTINUATION)
-        cost = window_cost(loaded.schema, ahead=generates or model == LOOK_AHEAD)
+        runs = UNROLLED_COST if generates or model == LOOK_AHEAD else 1
+        cost = runs * window_cost(loaded.manifest)
         with client.holding(count * row_bytes):
             if not generates:
                 return join(await self._runner.run_in_slices(loaded, run, count, cost))

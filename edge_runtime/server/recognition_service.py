@@ -76,7 +76,7 @@ class RecognitionService:
                     return loaded.model.recognize(windows[rows], ahead=ahead, reasons=reasons)
 
                 count = len(windows)
-                cost = window_cost(loaded.schema, ahead, reasons)
+                cost = window_cost(loaded.manifest, ahead, reasons, whole=True)
                 reply_bytes = loaded.codec.reply_bytes(count, ahead, reasons)
                 with client.holding(3 * len(content) + reply_bytes):  # raw, parsed and as an array
                     parts = await self._runner.run_in_slices(loaded, recognize, count, cost)
@@ -92,7 +92,7 @@ class RecognitionService:
                         f"one call may generate {limit:,} windows (--max-generated)"
                     )
                 loaded.model.generate(0, intention=request.intention or None)  # checks the request
-                size = max(1, int(_GENERATED_WINDOWS / window_cost(loaded.schema)))
+                size = max(1, int(_GENERATED_WINDOWS / window_cost(loaded.manifest)))
                 for part in spans(request.start, request.count, size):
                     work = partial(_generated, loaded, request, part.start, part.stop)
                     message = await self._runner.run_background(loaded, work)

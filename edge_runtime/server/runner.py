@@ -14,8 +14,9 @@ from grpc import StatusCode
 
 from edge_runtime.arrays import spans
 from edge_runtime.backends.base import usable_cores
+from edge_runtime.bundle.manifest import SHORTLIST, TRANSITIONS, Manifest
 from edge_runtime.errors import BackendError, DeviceLostError
-from edge_runtime.schema import Schema
+from edge_runtime.reasons import SHORTLISTED
 from edge_runtime.server.clients import Refusal
 from edge_runtime.server.model_manager import LoadedModel, ModelManager
 from edge_runtime.server.telemetry import Metrics
@@ -27,15 +28,21 @@ RUNS_AT_ONCE = 2  # the next is ready when one finishes; the backend spreads eac
 # A cost of 1 is to recognize one window of the default schema.
 SLICE_COST = 4096
 _INLINE_COST = 256  # for so little, handing over to a thread costs more than it frees
-_AHEAD_COST = 8
+UNROLLED_COST = 8  # of the look-ahead model, or a generator
+_TRANSITIONS_COST = 0.3
 _DEFAULT_WINDOW_VALUES = 72
 _ATTEMPTS = 3  # a fault that outlasts these is a lasting one
 
 
-def window_cost(schema: Schema, ahead: int = 0, reasons: int = 0) -> float:
-    features = len(schema.features)
-    runs = 1 + (_AHEAD_COST if ahead else 0) + (features if reasons else 0)
-    return runs * max(1, schema.window * features / _DEFAULT_WINDOW_VALUES)
+def window_cost(manifest: Manifest, ahead: int = 0, reasons: int = 0, whole: bool = False) -> float:
+    """Of a track's window, or of a `whole` one, for which there is no shortlist of reasons."""
+    features = len(manifest.schema.features)
+    runs = 1.0
+    if ahead:
+        runs += _TRANSITIONS_COST if TRANSITIONS in manifest.models else UNROLLED_COST
+    if reasons:
+        runs += SHORTLISTED if SHORTLIST in manifest.models and not whole else features
+    return runs * max(1, manifest.schema.window * features / _DEFAULT_WINDOW_VALUES)
 
 
 def slice_rows(row_cost: float) -> int:

@@ -15,7 +15,7 @@ from edge_runtime.backends.base import Arrays
 from edge_runtime.errors import IderdlError, ServerError
 from edge_runtime.map import content
 from edge_runtime.map.page import page
-from edge_runtime.model import MAX_REASONS, answers_of
+from edge_runtime.model import MAX_REASONS
 from edge_runtime.server.clients import Clients, ClientState
 from edge_runtime.server.feeds import Feeds
 from edge_runtime.server.model_manager import ModelManager
@@ -115,13 +115,10 @@ class LiveMap:
 
     async def _reasons(self, inputs: Arrays, label: int) -> list[str]:
         with self._models.using() as loaded:
-            certain = np.eye(len(loaded.manifest.labels), dtype=np.float32)[[label]]
-            answers = answers_of(certain, np.zeros(1), loaded.manifest.plausible)
-            work = partial(loaded.model.explain, answers, inputs, ahead=0, reasons=MAX_REASONS)
-            cost = window_cost(loaded.schema, reasons=MAX_REASONS)
-            reasons = (await self._runner.run_foreground(loaded, work, cost)).reasons
-        assert reasons is not None
-        return [list(loaded.schema.features)[at] for at in reasons[0] if at >= 0]
+            work = partial(loaded.model.reasons_for, inputs, np.array([label]))
+            cost = window_cost(loaded.manifest, reasons=MAX_REASONS)
+            [reasons] = await self._runner.run_foreground(loaded, work, cost)
+        return [list(loaded.schema.features)[at] for at in reasons if at >= 0]
 
 
 def _shown(owner: str, client: ClientState) -> list[content.Shown]:

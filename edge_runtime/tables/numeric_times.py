@@ -4,12 +4,13 @@ import logging
 
 import numpy as np
 
-from edge_runtime.arrays import Floats, Ints, Mask
+from edge_runtime.arrays import Floats, Ints, Mask, spans
 from edge_runtime.schema import Schema
 from edge_runtime.tables.times import DAY, nearly_all, track_steps, unwrap_midnight
 
 LAST_CLOCK = 240_000  # as hhmmss
 
+_ROWS_AT_ONCE = 2**15
 _SPREADSHEET_EPOCH = 25_569  # the day number of 1970-01-01
 _USUAL_SPACING = (8e-4, 900.0)  # seconds between rows, for a schema that has no period yet
 
@@ -28,7 +29,8 @@ def unpack_numbers(track: Ints, times: Floats, period: float | None) -> Floats:
             log.warning("the times are read as a spreadsheet's day numbers")
             return ((days - _SPREADSHEET_EPOCH) * DAY).round(3)
     is_clock = (times >= 0) & (times < LAST_CLOCK)
-    is_clock[is_clock] = _fit_60(times[is_clock])
+    for span in spans(0, len(times), _ROWS_AT_ONCE):
+        is_clock[span] &= _fit_60(np.where(is_clock[span], times[span], 0))
     if nearly_all(is_clock, times):
         clocks = np.where(is_clock, times, np.nan)
         passes_midnight = np.nanmin(clocks) < 100 and np.nanmax(clocks) >= 235_900

@@ -272,7 +272,7 @@ class _Rows:
         if self._has_numeric_times:
             numeric_times.warn_of_odd_spacing(track, seconds, schema)
         values = np.frombuffer(self._values, np.float32).reshape(len(track), -1)
-        label: Ints = np.full(len(track), -1)
+        label: Ints = np.broadcast_to(-1, len(track))
         labels: list[str] = []
         group = track
         groups = ids
@@ -292,7 +292,8 @@ class _Rows:
 
     def _seconds(self, track: Ints) -> Floats:
         schema = self._schema
-        seconds = np.concatenate(list(self._times.values()))
+        first, *others = self._times.values()
+        seconds = np.concatenate([first, *others]) if others else first
         is_open_to_guesses = schema.time_unit == "s" and schema.time_format != PLAIN_NUMBERS
         if self._has_numeric_times and is_open_to_guesses:
             seconds = numeric_times.unpack_numbers(track, seconds, schema.period)

@@ -1,7 +1,7 @@
 """Rows of tracks as arrays, whatever kind of file they came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from edge_runtime.arrays import Floats, Ints
@@ -28,3 +28,9 @@ class TrackTable:
 
     def __len__(self) -> int:
         return len(self.track)
+
+    def __getitem__(self, rows: slice) -> "TrackTable":
+        """Some of its rows, under all the same names."""
+        names = ("track", "times", "values", "label", "group", "given_times", "positions")
+        cut = {name: column[rows] for name in names if (column := getattr(self, name)) is not None}
+        return replace(self, **cut)

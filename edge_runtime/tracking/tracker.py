@@ -22,9 +22,8 @@ from edge_runtime.tracking.memory import TrackMemory
 from edge_runtime.tracking.slots import NO_SLOT, Slots
 from edge_runtime.tracking.state import FAULTS, TIME_ROUNDING, Rules, feature_table, new_track
 from edge_runtime.tracking.store import TrackStore
-from edge_runtime.updates import Updates
+from edge_runtime.updates import MAX_BATCH_ROWS, Updates
 
-MAX_BATCH_ROWS = 4096  # a push of this size stays in the processor's cache
 MAX_BATCH_VALUES = 2**21  # in the windows of one push, which bounds the memory that long ones take
 
 _STALE = int(Status.STALE)  # NumPy takes microseconds to convert an enum
@@ -75,9 +74,11 @@ class Windowed:
         for memory, places in self.memories:
             memory.believe(places, None)
 
-    def explain(self, model: Model, answers: Answers, *, ahead: int, reasons: int) -> Answers:
+    def explain(
+        self, model: Model, answers: Answers, outputs: Arrays, *, ahead: int, reasons: int
+    ) -> Answers:
         """From an answer for each window to one for each update, with what was asked for."""
-        answers = model.explain(answers, self.inputs, ahead=ahead, reasons=reasons)
+        answers = model.explain(answers, self.inputs, outputs, ahead=ahead, reasons=reasons)
         return answers if self.one_each else answers.scatter(self.status, self.window_of_row)
 
     @staticmethod
@@ -297,7 +298,7 @@ class Tracker(Windower):
             BundleError: The bundle has no look-ahead model.
             BackendError: The model failed. The updates have still entered their tracks.
         """
-        if not all(isinstance(name, str) for name in updates.ids):
+        if not all(issubclass(kind, str) for kind in set(map(type, updates.ids))):
             raise DataError("track ids are strings")
         self.model.check_request(ahead=ahead, reasons=reasons)
         parts = []
@@ -309,7 +310,9 @@ class Tracker(Windower):
                 windowed.go_unanswered()
                 raise
             answers = windowed.remember(self.model, outputs)
-            parts.append(windowed.explain(self.model, answers, ahead=ahead, reasons=reasons))
+            parts.append(
+                windowed.explain(self.model, answers, outputs, ahead=ahead, reasons=reasons)
+            )
         return Answers.concatenate(parts)
 
     def swap(self, model: Model) -> int:

@@ -36,8 +36,9 @@ def _windowless(
     table: TrackTable, schema: Schema, features: Features, status: Array
 ) -> dict[str, int]:
     """Rows that warm a track up are history for its windows, unless it never has one."""
-    has_window = np.isin(table.track, table.track[is_answered(status)])
-    rows = (status == Status.WARMING_UP) & ~has_window
+    has_window = np.zeros(len(table.ids) + 1, bool)
+    has_window[table.track[is_answered(status)]] = True
+    rows = (status == Status.WARMING_UP) & ~has_window[table.track]
     track = table.track[rows]
     faults = {}
     for name, values in zip(

@@ -85,7 +85,7 @@ def test_whole_windows_get_what_the_calibrated_recognizer_gives(run, fresh):
     assert (expected - logits.exp()).abs().mean() > 2e-3  # so that leaving the scaling out shows
 
 
-@pytest.mark.parametrize("name", ["recognizer", "memory", "look_ahead"])
+@pytest.mark.parametrize("name", ["recognizer", "memory", "look_ahead", "transitions"])
 def test_a_graph_gives_the_same_bits_in_any_batch(run, fresh, name):
     manifest = run.bundle.manifest
     averages = averages_along(fresh.sequences, manifest.memory.averaging)

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 import edge_runtime
 from cloud_trainer.data.simulator import simulate
-from edge_runtime import offline
+from edge_runtime import generating
+from edge_runtime.generating import generate_tracks
 from edge_runtime.model import Model
-from edge_runtime.offline import generate_tracks
 from edge_runtime.schema import DEFAULT_SCHEMA
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tables.writing import write_table
@@ -91,7 +91,7 @@ def test_plausible_sets_look_ahead_and_reasons():
     ],
 )
 def test_generated_tracks_read_back_as_the_generated_windows(tmp_path, monkeypatch, schema):
-    monkeypatch.setattr(offline, "GENERATED_ROWS", 100)
+    monkeypatch.setattr(generating, "GENERATED_ROWS", 100)
     with Model(toy_bundle(schema)) as model:
         write_table(generate_tracks(model, 21, seed=3), tmp_path / "windows.csv")
         [expected] = model.generate(21, seed=3)

@@ -1,8 +1,7 @@
-import msgspec
 import numpy as np
 import pytest
 
-from edge_runtime import reasons
+from edge_runtime import Model, Tracker, Updates, read_bundle, reasons
 from edge_runtime.reasons import Reasons
 from tests.support.toy import toy_bundle
 
@@ -20,10 +19,14 @@ def linear(weights):
 
 
 def explain(weights, windows, typical=None):
-    recognize, windows = linear(weights), np.array(windows, np.float32)
-    manifest = msgspec.structs.replace(MANIFEST, typical=typical or [0] * len(weights))
-    explainer = Reasons(manifest, lambda _, inputs: {"probabilities": recognize(inputs["windows"])})
-    return explainer.strongest({"windows": windows}, recognize(windows), 3).tolist()
+    recognize, inputs = linear(weights), {"windows": np.array(windows, np.float32)}
+
+    def run(_, given):
+        return {"probabilities": recognize(given["windows"])}
+
+    outputs = run("recognizer", inputs)
+    explainer = Reasons(MANIFEST.schema, typical or [0] * len(weights), None, run)
+    return explainer.strongest(inputs, outputs, outputs["probabilities"].argmax(1), 3).tolist()
 
 
 @pytest.mark.parametrize(
@@ -46,3 +49,26 @@ def test_working_in_parts_changes_nothing(monkeypatch):
     whole = explain([1, -2, 3, 1], windows)
     monkeypatch.setattr(reasons, "_VALUES_AT_ONCE", 7 * 32)
     assert explain([1, -2, 3, 1], windows) == whole
+
+
+def demo_inputs(model):
+    """Of the last steps of generated tracks."""
+    tracks = next(model.generate(210, steps=12)).windows
+    ids = np.arange(len(tracks)).repeat(12).astype(str).tolist()
+    times = np.tile(np.arange(12) * model.manifest.schema.period, len(tracks))
+    return Tracker(model).push([("", Updates(ids, times, np.vstack(tracks)))]).inputs
+
+
+def test_a_shortlist_names_only_true_reasons_in_their_order_and_seldom_misses_the_strongest():
+    with Model(read_bundle("demo"), "onnxruntime") as model:
+        manifest, inputs = model.manifest, demo_inputs(model)
+        outputs = model.infer(inputs)
+        labels = outputs["evidence"].sum(1).argmax(1)
+        named = model.reasons_for(inputs, labels)
+        exhaustive = Reasons(manifest.schema, manifest.typical, manifest.memory, model.run)
+        support = exhaustive.support(inputs, outputs, labels, np.tile(range(12), (len(labels), 1)))
+    assert "shortlist" in manifest.models
+    weights = np.where(named >= 0, np.take_along_axis(support, named, axis=1), 0)
+    assert (weights[named >= 0] > 0).all()
+    assert (np.diff(weights) <= 0).all()
+    assert np.mean(named[:, 0] == support.argmax(1)) > 0.9

@@ -107,6 +107,10 @@ def _layer_normalization(x, scale, bias=None, axis=-1, epsilon=1e-5, **_):
     return torch.nn.functional.layer_norm(x, x.shape[axis:], scale, bias, epsilon)
 
 
+def _batch_normalization(x, scale, bias, mean, variance, epsilon=1e-5, **_):
+    return torch.nn.functional.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
+
+
 def _cast(x, to, **_):
     return x.to(getattr(torch, helper.tensor_dtype_to_np_dtype(to).name))
 
@@ -121,6 +125,7 @@ _SAME_NAME = """
 OPERATORS = {name: (getattr(torch, name.lower()), _ALL) for name in _SAME_NAME.split()} | {
     "And": (torch.logical_and, _ALL),
     "ArgMax": (lambda x, axis=0, keepdims=1, **_: x.argmax(axis, bool(keepdims)), 1),
+    "BatchNormalization": (_batch_normalization, _ALL),
     "Cast": (_cast, 1),
     "Clip": (torch.clamp, _ALL),
     "Concat": (lambda *parts, axis: torch.cat(parts, axis), _ALL),

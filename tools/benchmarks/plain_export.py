@@ -9,12 +9,12 @@ from pathlib import Path
 import torch
 
 from cloud_trainer.data.folds import make_folds
-from cloud_trainer.export.bundling import make_bundle, typical_values
+from cloud_trainer.export.bundling import start_bundle, typical_values
 from cloud_trainer.export.graphs import to_onnx
 from cloud_trainer.fitting.run import Run
 from cloud_trainer.generator.codec import Codec
 from cloud_trainer.generator.student import Generator, new_student
-from cloud_trainer.novelty.discriminator import Discriminator, Magnitudes
+from cloud_trainer.novelty.discriminator import Contrast, Discriminator, Magnitudes, Telling
 from cloud_trainer.novelty.distance import fit_distance
 from cloud_trainer.novelty.train import Novelty
 from cloud_trainer.recognizer.calibration import Scaling
@@ -32,10 +32,11 @@ def export(folder: Path) -> None:
     settings = Settings()
     network = train_recognizer(Run(), TrainingSet.real(examples), settings.recognizer, steps=200)
     summaries = network.encoder(examples.windows).brief().T
-    features = summaries.shape[1]
-    units = Discriminator(Magnitudes(summaries), features, settings.novelty.width)
+    any_contrast = Contrast(summaries, examples.labels == 0, examples.weights())
+    scale = Telling(any_contrast, settings.novelty.features, Magnitudes)
+    units = Discriminator(scale, settings.novelty.width)
     units.requires_grad_(False).with_limit(100)  # untrained, it costs as much and finds nothing
-    novelty = Novelty(fit_distance(examples, make_folds(examples, 3, 0)), [units], features)
+    novelty = Novelty(fit_distance(examples, make_folds(examples, 3, 0)), [units])
     codec = Codec(examples)
     student = new_student(untrained_teachers(codec, 1))
     unscaled = Scaling(1.0, torch.zeros(len(examples.names)))
@@ -51,7 +52,8 @@ def export(folder: Path) -> None:
         simulated=True,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    write_bundle(make_bundle(Run(), manifest, modules, examples), folder / "model.iderdl")
+    bundling = start_bundle(Run(), manifest, modules, examples)
+    write_bundle(bundling(), folder / "model.iderdl")
     textbook = TextbookRecognizer(examples.schema, network)
     plain = to_onnx(textbook, {"windows": examples.windows[:8]}, ["probabilities"])
     (folder / "plain.onnx").write_bytes(plain)

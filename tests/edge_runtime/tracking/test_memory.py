@@ -147,8 +147,9 @@ def test_batches_may_be_pushed_before_the_earlier_ones_are_answered():
     eager, patient = Tracker(model), Tracker(model)
     pushed = [eager.push([("", updates)]) for updates in batches]
     for updates, windowed in zip(batches, pushed, strict=True):
-        answers = windowed.remember(model, model.infer(windowed.inputs))
-        assert_same(windowed.explain(model, answers, **EXTRAS), patient.update(updates, **EXTRAS))
+        outputs = model.infer(windowed.inputs)
+        answers = windowed.explain(model, windowed.remember(model, outputs), outputs, **EXTRAS)
+        assert_same(answers, patient.update(updates, **EXTRAS))
 
 
 def test_after_the_model_fails_a_track_goes_on_with_nothing_of_its_slots_last():
@@ -329,7 +330,7 @@ def test_evidence_that_overflows_makes_only_its_own_row_invalid(bad):
     windowed = Tracker(model).push([("", updates_of(steady("a", 8)))])
     outputs = model.infer(windowed.inputs)
     outputs["evidence"][2, 1, 3] = bad
-    answers = windowed.explain(model, windowed.remember(model, outputs), **EXTRAS)
+    answers = windowed.explain(model, windowed.remember(model, outputs), outputs, **EXTRAS)
     assert answers.status[2:].tolist() == [0, 0, Status.INVALID, 0, 0, 0]
 
 
