@@ -137,10 +137,7 @@ def _advance(
             continue
         track, time, own = tracks[row], times[row], probabilities[row]
         state = states[track]
-        answer = 0
-        for label in range(len(own)):
-            if own[label] > own[answer]:
-                answer = label
+        answer = int(own.argmax())
 
         # A silence ends the track, and so does a clock that was set back.
         if state.label >= 0 and not 0 <= time - state.end <= silence + _ROUNDING:

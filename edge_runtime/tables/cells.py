@@ -16,6 +16,7 @@ from edge_runtime.tables.sources import Column
 SWITCHES = (("off", "on"), ("false", "true"), ("no", "yes"), ("0", "1"))
 
 _PADDING = " \t\r\n\0\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\ufeff"
+FORMULA_SIGNS = (b"=", b"+", b"@", b"-")
 _FORMULA = r"'*\s*[=+@-]"  # a spreadsheet runs such a cell, unless an apostrophe comes first
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
 _EITHER_WAY = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a thousandth of itself in another country
@@ -27,11 +28,12 @@ _UNDECLARED = (
 )
 
 
-def contains(cells: pa.Array, part: bytes) -> bool:
-    """Whether the cells' text has this part. One scan of the bytes beats one for each cell."""
+def contains(cells: pa.Array, *parts: bytes) -> bool:
+    """Whether the cells' text has any of these. One scan of the bytes beats one for each cell."""
     _, offsets, data = cells.buffers()
     start, stop = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]]
-    return bool(stop > start) and part in data[start:stop].to_pybytes()
+    text = data[start:stop].to_pybytes() if stop > start else b""
+    return any(part in text for part in parts)
 
 
 def trimmed(cells: pa.Array) -> pa.Array:

@@ -8,16 +8,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from edge_runtime.files import check_output, replacing, unknown_format
 from edge_runtime.tables import paths
-from edge_runtime.tables.cells import escape_formulas
+from edge_runtime.tables.cells import FORMULA_SIGNS, contains, escape_formulas
 from edge_runtime.tables.paths import TABLE_FORMATS, compression_of, format_of
 
 PIECE_ROWS = 1 << 14
+_QUOTED = (b'"', b",", b";", b"\t", b"\r", b"\n")
 _LEADING_DIGITS = np.array([f"{number / 100:.2f}" for number in range(101)], "S4")
 _TRAILING_DIGITS = np.array([f"{number:04d}" for number in range(10_000)], "S4")
 
@@ -66,9 +66,9 @@ def _delimited(piece: pa.Table, separator: str) -> bytes:
     needs_quotes = False
     for cells in piece.columns:
         if pa.types.is_string(cells.type):
-            distinct = cells.unique()
-            needs_quotes |= pc.match_substring_regex(distinct, '[",;\t\r\n]').true_count > 0
-            cells = cells if escape_formulas(distinct).equals(distinct) else escape_formulas(cells)
+            cells = cells.combine_chunks()
+            needs_quotes |= contains(cells, *_QUOTED)
+            cells = escape_formulas(cells) if contains(cells, *FORMULA_SIGNS) else cells
         elif pa.types.is_float64(cells.type):
             cells = _spelled_if_probabilities(cells)
         columns.append(cells)

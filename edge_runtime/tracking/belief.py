@@ -28,6 +28,7 @@ class _Settings(NamedTuple):
     trust: float
     fading: float
     hazard: float
+    margin: float
     window: int
     longest_span: float
 
@@ -39,11 +40,9 @@ class Belief:
         weights = [settings.gathered, settings.direct]
         arrays = (np.array(part, float) for part in (weights, settings.bias, settings.transitions))
         trust, fading, hazard = map(float, (settings.trust, settings.fading, settings.hazard))
-        self._longest_span = float(max(averaging.spans))
-        self._settings = _Settings._make(
-            [*arrays, trust, fading, hazard, window, self._longest_span]
-        )
-        self._margin = float(settings.margin)
+        margin, longest_span = float(settings.margin), float(max(averaging.spans))
+        numbers = trust, fading, hazard, margin, window, longest_span
+        self._settings = _Settings._make([*arrays, *numbers])
         self._labels = len(settings.bias)
         self.blank: Fields = {
             "belief": np.zeros((2, self._labels)),
@@ -60,7 +59,7 @@ class Belief:
     def hold(self, states: Ints, places: Array, logits: Floats) -> Floats:
         """Probabilities. An answer stays just ahead until another leads it by the margin."""
         probabilities = np.empty(logits.shape, np.float32)
-        _hold(self._margin, self._longest_span, states, places, logits, probabilities)
+        _hold(self._settings, states, places, logits, probabilities)
         return probabilities
 
 
@@ -107,23 +106,16 @@ def _believe(
 
 @compiled
 def _hold(
-    margin: float,
-    longest_span: float,
-    states: Ints,
-    places: Array,
-    logits: Floats,
-    probabilities: Floats,
+    settings: _Settings, states: Ints, places: Array, logits: Floats, probabilities: Floats
 ) -> None:
     for row in range(len(places)):
         place, own = places[row], logits[row]
         state = states[place.slot]
         if place.advances:
             state[_BEFORE] = state[_AFTER]
-        leader = 0
-        for label in range(len(own)):
-            if own[label] > own[leader]:
-                leader = label
-        stands = place.elapsed <= longest_span and own[state[_BEFORE]] - own[leader] > -margin
+        leader = own.argmax()
+        begins, _ = coverage(place.elapsed, settings.window, settings.longest_span)
+        stands = not begins and own[state[_BEFORE]] - own[leader] > -settings.margin
         state[_AFTER] = state[_BEFORE] if stands else leader
 
         total = 0.0

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +38,30 @@ class Server:
 def resident_megabytes(pid: int) -> float:
     """Shared libraries are included."""
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def cost_of(
+    arguments: Sequence[object], environment: Mapping[str, str] | None = None
+) -> tuple[float, float]:
+    """The seconds that `python -m` takes, and the most megabytes seen in all its processes."""
+    command = [sys.executable, "-m", *map(str, arguments)]
+    began, peak = time.perf_counter(), 0.0
+    with tempfile.TemporaryFile("w+") as log:
+        options = {"stdout": log, "stderr": log, "env": {**os.environ, **(environment or {})}}
+        with subprocess.Popen(command, **options) as run:
+            while run.poll() is None:
+                with suppress(OSError):  # a process has just ended
+                    peak = max(peak, sum(map(resident_megabytes, _family(run.pid))))
+                time.sleep(0.02)
+        if run.returncode:
+            log.seek(0)
+            raise RuntimeError(f"{' '.join(command)} failed:\n{log.read()}")
+    return time.perf_counter() - began, peak
+
+
+def _family(pid: int) -> list[int]:
+    """With the children of its main thread."""
+    return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
 
 
 @contextmanager

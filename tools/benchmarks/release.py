@@ -1,10 +1,8 @@
 """This checkout beside iderdl 0.1.0, each with its own demo bundle. Only this one's has memory."""
 
-import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,7 +12,7 @@ from edge_runtime.bundle import DEMO, read_bundle
 from edge_runtime.client.bench import Traffic, throughput
 from tools.benchmarks.commands import ROWS, write_tracks
 from tools.benchmarks.cores import ALL_CORES, CLIENT_CORES, pinned
-from tools.benchmarks.processes import serving
+from tools.benchmarks.processes import cost_of, serving
 from tools.benchmarks.rows import Row
 from tools.benchmarks.timing import taking_turns
 from tools.benchmarks.workload import MESSAGE_ROWS, TRACKS, percentiles, track_link
@@ -41,31 +39,25 @@ def install() -> None:
 def measure() -> list[Row]:
     install()
     manifest = read_bundle(DEMO).manifest
+    rows = _served(Traffic(manifest, TRACKS, uneven=True), Traffic(manifest, 100, uneven=True))
     with TemporaryDirectory() as folder:
         tracks = Path(folder, "tracks.csv")
-        write_tracks(tracks, manifest, Traffic(manifest, 1000, uneven=True), ROWS)
         recognize = ["edge_runtime", "recognize", DEMO, tracks, "--out", Path(folder, "out.csv")]
-        work = f"`recognize`, a million uneven CSV rows, {len(ALL_CORES)} cores"
-        of_file = side_by_side(work, recognize, rounds=3)
-    return [*_served(Traffic(manifest, TRACKS, uneven=True), Traffic(manifest, 100, True)), of_file]
+        for count, rounds in ((ROWS, 3), (10 * ROWS, 1)):
+            write_tracks(tracks, manifest, Traffic(manifest, count // 1000, uneven=True), count)
+            work = f"`recognize`, {count:,} uneven CSV rows, {len(ALL_CORES)} cores"
+            rows += side_by_side(work, recognize, rounds)
+    return rows
 
 
-def side_by_side(
-    work: str, arguments: Sequence[object], rounds: int, cores: Collection[int] = ALL_CORES
-) -> Row:
-    """The seconds that `python -m` takes over these arguments."""
-
-    def seconds(environment: dict[str, str]) -> float:
-        command = [sys.executable, "-m", *map(str, arguments)]
-        began = time.perf_counter()
-        with pinned(cores):
-            subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
-        return time.perf_counter() - began
-
-    times = taking_turns(
-        {name: partial(seconds, own) for name, own in ENVIRONMENTS.items()}, rounds
+def side_by_side(work: str, arguments: Sequence[object], rounds: int) -> list[Row]:
+    """The time and the memory that `python -m` takes over these arguments."""
+    contenders = {name: partial(cost_of, arguments, own) for name, own in ENVIRONMENTS.items()}
+    costs = taking_turns(contenders, rounds)
+    figures = zip(
+        (work, "the same: peak memory"), ("s", "MB"), costs["ours"], costs[RELEASE], strict=True
     )
-    return Row(work, "s", times["ours"], RELEASE, times[RELEASE], lower_is_better=True)
+    return [Row(name, unit, ours, RELEASE, theirs, True) for name, unit, ours, theirs in figures]
 
 
 def _served(bulk: Traffic, lone: Traffic) -> list[Row]:

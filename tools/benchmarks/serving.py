@@ -14,7 +14,7 @@ from edge_runtime.arrays import Floats
 from edge_runtime.bundle import DEMO, Bundle, read_bundle
 from edge_runtime.bundle.manifest import RECOGNIZER
 from edge_runtime.client.bench import Link, Traffic, throughput
-from tools.benchmarks import triton
+from tools.benchmarks import release, triton
 from tools.benchmarks.cores import CLIENT_CORES, pinned
 from tools.benchmarks.processes import serving
 from tools.benchmarks.rows import Row
@@ -37,11 +37,15 @@ SEQUENCE_IN_FLIGHT = 1024  # requests: enough to fill the sequence batcher's bat
 SEQUENCE = "Triton (Python backend), sequence batcher, same ONNX"
 WINDOWS_PLAIN = "Triton (Python backend), client-built windows, plain export"
 WINDOWS_TUNED = "Triton (Python backend), client-built windows, same ONNX"
+WINDOWS_RELEASED = f"Triton (Python backend), client-built windows, the graph of {release.RELEASE}"
+WINDOWS = (WINDOWS_PLAIN, WINDOWS_RELEASED, WINDOWS_TUNED)
 BARE = "bare ONNX Runtime, best batch size"
 
 
 def measure() -> list[Row]:
     triton.install()
+    release.install()
+    released = read_bundle(release.PACKAGES / "edge_runtime" / "demo.iderdl").models[RECOGNIZER]
     with TemporaryDirectory() as folder, ExitStack() as stack:
         subprocess.run([sys.executable, "-m", "tools.benchmarks.plain_export", folder], check=True)
         bundle = read_bundle(Path(folder, "model.iderdl"))
@@ -49,7 +53,9 @@ def measure() -> list[Row]:
         traffic = Traffic(bundle.manifest, TRACKS)
         windows = first_windows(traffic)
         bare = BareRuntime(tuned, windows)
+        bare_released = BareRuntime(released, windows)
         models = {
+            "released": TritonModel(released, bare_released.batch),
             "sequence": TritonModel(tuned, bare.batch, TRACKS),
             "tuned": TritonModel(tuned, bare.batch),
             "plain": TritonModel(plain, BareRuntime(plain, windows).batch),
@@ -72,6 +78,10 @@ def measure() -> list[Row]:
         }
         for link in links.values():
             require_answers(link, bare.probabilities(windows))
+        links[WINDOWS_RELEASED] = stack.enter_context(
+            closing(windows_link(theirs, "released", windows[:MESSAGE_ROWS]))
+        )
+        require_answers(links[WINDOWS_RELEASED], bare_released.probabilities(windows))
         # The demo has memory, which no baseline has, and so gives other answers than they do.
         demo = stack.enter_context(serving(DEMO)).address
         demo_traffic = Traffic(read_bundle(DEMO).manifest, TRACKS)
@@ -84,7 +94,7 @@ def measure() -> list[Row]:
 def _throughput_rows(links: dict[str, Link], bare: BareRuntime) -> list[Row]:
     contenders = {
         name: partial(throughput, links[name], 1)
-        for name in ("usual", "usual with memory", "large", WINDOWS_PLAIN, WINDOWS_TUNED)
+        for name in ("usual", "usual with memory", "large", *WINDOWS)
     }
     rates = taking_turns(
         {
@@ -98,12 +108,12 @@ def _throughput_rows(links: dict[str, Link], bare: BareRuntime) -> list[Row]:
     return [
         *(
             Row(work.format(MESSAGE_ROWS), "/s", rates["usual"], baseline, rates[baseline])
-            for baseline in (SEQUENCE, WINDOWS_PLAIN, WINDOWS_TUNED, BARE)
+            for baseline in (SEQUENCE, *WINDOWS, BARE)
         ),
         Row(work.format(LARGE_MESSAGE_ROWS), "/s", rates["large"], BARE, rates[BARE]),
         *(
             Row(remembering, "/s", rates["usual with memory"], baseline, rates[baseline])
-            for baseline in (SEQUENCE, WINDOWS_TUNED)
+            for baseline in (SEQUENCE, WINDOWS_RELEASED)
         ),
     ]
 
