@@ -16,6 +16,7 @@ from edge_runtime.errors import DataError
 from edge_runtime.features import Features
 from edge_runtime.offline import recognize_table
 from edge_runtime.tracking.moves import Moves
+from tests.support.far_device import training_far_away
 from tests.support.rtx import build_with_rtx
 from tests.support.training import (
     TINY,
@@ -31,10 +32,10 @@ STAGES = ("train_generator", "train_on_all", "calibrate", "train_memory", "train
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """The written bundle and report, and each stage's arguments and result."""
+    """The bundle and report, and each stage's arguments and result. No devices were mixed."""
     torch.set_num_threads(1)
     out = tmp_path_factory.mktemp("run") / "model.iderdl"
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, training_far_away():
         calls = {name: record_calls(patch, pipeline, name) for name in STAGES}
         pipeline.distill(noisy_tracks([12, 12, 12], 30, 0), out=out, schema=SCHEMA, settings=TINY)
     return SimpleNamespace(
