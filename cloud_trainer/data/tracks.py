@@ -1,6 +1,7 @@
 """Training data as tracks: a table's rows as the runtime resamples them, with windows as views."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -124,10 +125,10 @@ class Tracks:
         limit = self._affordable_windows()
         return self._in_order(*self._in_pieces(ends, labels, torch.zeros_like(labels), limit))
 
-    def test_examples(self) -> Examples:
-        """The labelled windows, or as many as memory allows, drawn without regard to labels."""
+    def test_examples(self, limit: int = sys.maxsize) -> Examples:
+        """The labelled windows, within the limit and memory, drawn without regard to labels."""
         ends = self.labelled_ends()
-        count = min(len(ends), self._affordable_windows())
+        count = min(len(ends), limit, self._affordable_windows())
         return self.gather(np.sort(np.random.default_rng(0).choice(ends, count, replace=False)))
 
     def _in_pieces(

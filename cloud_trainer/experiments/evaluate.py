@@ -22,6 +22,8 @@ from edge_runtime.offline import recognize_table
 from edge_runtime.tables.reading import read_tracks
 from edge_runtime.tracking.batches import time_order
 
+MAX_FORECASTS = 200_000  # windows that the look-ahead is scored on
+
 
 class Evaluation(Scores, frozen=True):
     """`windows` counts the answers that were scored."""
@@ -98,7 +100,7 @@ def _said_by(bundle: Bundle, data: Source) -> Said:
 def _score_look_ahead(model: Model, tracks: Tracks, answers: Answers) -> AheadScores | None:
     if answers.ahead is None:
         return None
-    examples = tracks.test_examples()
+    examples = tracks.test_examples(MAX_FORECASTS)
     examples = examples[examples.has_future()]
     if not len(examples):
         return None
