@@ -1,9 +1,9 @@
 """`recognize`, `generate` and `plot`: the commands that work on files."""
 
 import logging
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +12,7 @@ from typer import Argument, BadParameter, Option
 
 from edge_runtime.answers import Answers
 from edge_runtime.arrays import Array
-from edge_runtime.bundle import bundle_path
+from edge_runtime.bundle import Manifest, bundle_path
 from edge_runtime.cli.options import (
     AheadOption,
     BackendOption,
@@ -28,6 +28,8 @@ from edge_runtime.files import check_output
 from edge_runtime.schema import Schema
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from edge_runtime.tables.table import TrackTable
 
 log = logging.getLogger(__name__)
@@ -55,9 +57,7 @@ def recognize(
     from edge_runtime.episodes import files as episode_files
     from edge_runtime.map import of_file
     from edge_runtime.offline import recognize_in_parts
-    from edge_runtime.results import results_table
     from edge_runtime.tables.reading import read_tracks
-    from edge_runtime.tables.writing import write_table
 
     _check_outputs(bundle, data, out, episodes, map_page, tiles)
     needs_positions = bool(map_page or (episodes and episode_files.is_geojson(episodes)))
@@ -67,29 +67,37 @@ def recognize(
         table = read_tracks(data, manifest.schema, positions=needs_positions)
         if map_page:
             of_file.check_size(table)
+        parts: Iterable[tuple[TrackTable, Answers]]
         parts = recognize_in_parts(model, table, ahead=ahead, reasons=reasons or bool(map_page))
-        kept: list[Answers] = []
-        statuses: list[Array] = []
-
-        def noted() -> Iterator[tuple["TrackTable", Answers]]:
-            for part, answers in parts:
-                statuses.append(answers.status)
-                kept.extend([answers] if episodes or map_page else [])
-                yield part, answers if reasons else replace(answers, reasons=None)
-
-        if out:
-            write_table((results_table(*each, manifest) for each in noted()), out)
-        else:
-            deque(noted(), maxlen=0)
-    log_summary(table, manifest.schema, np.concatenate(statuses))
+        if episodes or map_page:
+            parts = list(parts)
+            answers = Answers.concatenate([own for _, own in parts])
+        status = _write_results(parts, manifest, reasons, out) if out else answers.status
+    log_summary(table, manifest.schema, status)
     if episodes or map_page:
-        answers = Answers.concatenate(kept)
         found = episode_files.find_episodes(table, answers, manifest)
         log.info("%s episode(s)", f"{len(found):,}")
         if episodes:
             episode_files.write_episodes(found, table, manifest, episodes)
         if map_page:
             of_file.write_map(map_page, model.bundle, table, answers, found, tiles)
+
+
+def _write_results(
+    parts: Iterable[tuple["TrackTable", Answers]], manifest: Manifest, reasons: bool, out: Path
+) -> Array:
+    """Part by part, keeping only the statuses, which it returns."""
+    from edge_runtime.results import results_table
+    from edge_runtime.tables.writing import write_table
+
+    statuses = []
+
+    def as_table(part: "TrackTable", answers: Answers) -> "pa.Table":
+        statuses.append(answers.status)
+        return results_table(part, answers if reasons else replace(answers, reasons=None), manifest)
+
+    write_table(starmap(as_table, parts), out)
+    return np.concatenate(statuses)
 
 
 def _check_outputs(
