@@ -68,9 +68,9 @@ class Run:
 
     @contextmanager
     def side_by_side(self, most: int) -> Iterator["Run"]:
-        """This run with a worker for each of torch's threads, unless it has other ranks."""
+        """This run with a worker for each of torch's threads, where it is alone on a CPU."""
         count = min(most, torch.get_num_threads())
-        if count < 2 or self.ranks.size > 1:
+        if count < 2 or self.ranks.size > 1 or self.device.type != "cpu":
             yield self
             return
         with start_workers(count) as workers:
@@ -83,7 +83,7 @@ class Run:
         if self.workers is None:
             result = stage(self, *arguments, **options)
             return lambda: result
-        new_run = partial(Run, self.seed, self.ranks, self.checkpoints, fold=self.fold)
+        new_run = partial(Run, self.seed, checkpoints=self.checkpoints, fold=self.fold)
 
         def work() -> tuple[T, Curves]:
             run = new_run()
