@@ -133,9 +133,9 @@ class DelimitedSource(TextSource):
             if block and len(spans) and spans[-1] > 1:  # the last record may go on
                 spans = spans[:-1]
                 columns = [cells[:-1] for cells in columns]
-                carried = text[_line_start(text, spans.sum()) :]
+                carried = text[_line_start(text, int(spans.sum())) :]
             records = start + spans.cumsum() - spans
-            start += spans.sum()
+            start += int(spans.sum())
             chosen = [columns[at] for at in positions]
             if len(no_data := self._rows_without_data(records, spans, columns, positions)):
                 kept = np.delete(np.arange(len(records)), no_data)

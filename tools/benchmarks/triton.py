@@ -3,8 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +15,7 @@ from tools.benchmarks.processes import Server, running
 
 VENV = Path(__file__).parents[2] / ".venv-triton"
 
-_PYTHON = sysconfig.get_python_version()
+_PYTHON = "3.11"  # the wheel's backend has no build for a recent one
 _PACKAGES = VENV / "lib" / f"python{_PYTHON}" / "site-packages"
 _TRITON = _PACKAGES / "pytriton" / "tritonserver"
 _SEQUENCE_BATCH = 256
@@ -31,10 +29,14 @@ class TritonModel:
 
 
 def install() -> None:
-    """Triton gets a virtual environment of its own, with the product's version of ONNX Runtime."""
+    """Triton gets a virtual environment of its own, with the product's version of ONNX Runtime.
+
+    `TRITON_PYTHON` names its interpreter, if that is not on the path.
+    """
     pip = [str(VENV / "bin" / "pip"), "install", "--quiet"]
     if not _PACKAGES.exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", VENV], check=True)
+        python = os.environ.get("TRITON_PYTHON", f"python{_PYTHON}")
+        subprocess.run([python, "-m", "venv", "--clear", VENV], check=True)
     subprocess.run([*pip, "--no-deps", "nvidia-pytriton==0.7.0"], check=True)
     subprocess.run(
         [*pip, "--no-warn-conflicts", "numpy<2", f"onnxruntime=={version('onnxruntime')}"],
@@ -66,7 +68,9 @@ def triton_serving(models: Mapping[str, TritonModel], manifest: Manifest) -> Ite
             "--allow-metrics=false",
             "--exit-timeout-secs=0",  # or it waits for every live track to time out
         ]
-        libraries = [sysconfig.get_config_var("LIBDIR"), str(_PACKAGES / "nvidia_pytriton.libs")]
+        asked = "import sysconfig; print(sysconfig.get_config_var('LIBDIR'), end='')"
+        of_python = subprocess.check_output([VENV / "bin" / "python", "-c", asked], text=True)
+        libraries = [of_python, str(_PACKAGES / "nvidia_pytriton.libs")]
         environment = {
             "PATH": f"{VENV / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "LD_LIBRARY_PATH": os.pathsep.join(libraries),
