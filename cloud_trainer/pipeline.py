@@ -127,7 +127,7 @@ def distill(
 
     with (
         open_run(out, seed, inputs | {"generator": generator}) as opened,
-        opened.side_by_side(_workers_for(training, len(folds))) as shared_run,
+        opened.side_by_side(workers_for(training, len(folds))) as shared_run,
     ):
         _say(shared_run, f"{len(examples):,} windows, with {len(examples.names)} labels")
         generating = None
@@ -206,7 +206,7 @@ def _check_files(out: Path | None, key: Path | None, inputs: list[Any]) -> None:
         load_private_key(key)
 
 
-def _workers_for(training: TrainingData, folds: int) -> int:
+def workers_for(training: TrainingData, folds: int) -> int:
     """One for each fold and each stage beside them, but few where each must copy much data."""
     parts = (training.examples, training.sequences, training.unlabelled)
     size = sum(part.windows.nbytes for part in parts if part is not None)

@@ -5,13 +5,22 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISDIR
 
 from edge_runtime.errors import OutputError
 
 
+def is_folder(path: Path) -> bool:
+    """Raises where the path cannot be looked at, which `Path.is_dir` hides from Python 3.14 on."""
+    try:
+        return S_ISDIR(path.stat().st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Turn a failure of the file system into an `OutputError`. Even `Path.exists` can fail."""
+    """Turn a failure of the file system into an `OutputError`."""
     try:
         yield
     except OSError as error:
@@ -39,7 +48,7 @@ def check_output(path: Path, inputs: Iterable[Path] = (), suffixes: Sequence[str
     With `suffixes`, its name must end in one of them.
     """
     with writing_to(path):
-        if path.is_dir():
+        if is_folder(path):
             raise OutputError(f"cannot write {path}: it is a folder")
         if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
             raise OutputError(f"{path} is also an input, and would be lost; choose another name")

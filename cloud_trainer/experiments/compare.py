@@ -36,11 +36,12 @@ from cloud_trainer.generator.train import TrainedGenerator, train_generator
 from cloud_trainer.memory.filter import Trail
 from cloud_trainer.memory.train import TrainedMemory, train_memory
 from cloud_trainer.metrics import changes_per_100, score
+from cloud_trainer.pipeline import workers_for
 from cloud_trainer.pseudo_labels.committee import Weights, combine, fit_committee, train_member
 from cloud_trainer.pseudo_labels.members import member_log_probs
 from cloud_trainer.pseudo_labels.sources import Generated, Jittered, WindowSource, synthetic_windows
 from cloud_trainer.recognizer.calibration import calibrate
-from cloud_trainer.recognizer.network import Reader
+from cloud_trainer.recognizer.network import Reader, Recognizer
 from cloud_trainer.recognizer.train import TrainingSet, train_on_real, train_recognizer
 from cloud_trainer.report.pictures import POINTS_SHOWN, styled, t_sne
 from cloud_trainer.settings import Settings
@@ -52,6 +53,7 @@ WINDOW_ALONE = "the window alone"
 TREES_WITH_MEMORY = "boosted trees with memory"
 
 Sample = Callable[[Tensor], Tensor]  # from labels to windows
+Training = Callable[[], Recognizer]  # waits for it
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +101,8 @@ def compare_on(
 
     answers = defaultdict(list)
     fidelities = defaultdict(list)
-    with start_run(seed) as shared_run:
+    workers = workers_for(training, settings.folds)
+    with start_run(seed) as started, started.side_by_side(workers) as shared_run:
         for folds, (real, sequences, tested) in zip(inner, splits, strict=True):
             trained = train_generator(shared_run, real, settings)
             run = shared_run.single_process()
@@ -220,30 +223,34 @@ def _variants(
     def labelled(windows: Tensor) -> TrainingSet:
         return TrainingSet.synthetic(real, windows, committee_on(windows))
 
-    def answers(data: TrainingSet, reader: Reader | None = None, **changes: Any) -> Tensor:
+    def learning(data: TrainingSet, reader: Reader | None = None, **changes: Any) -> Training:
         changed = replace(sizes, **changes)
-        recognizer = train_recognizer(run, data, changed, changed.steps, reader=reader)
-        return recognizer.predict(test).argmax(1)
+        return run.start(train_recognizer, data, changed, changed.steps, reader=reader)
 
-    def from_source(source: WindowSource) -> Tensor:
-        return train_on_all(run, real, source, weights, settings).predict(test).argmax(1)
+    def from_source(source: WindowSource) -> Training:
+        return run.start(train_on_all, real, source, weights, settings)
 
-    yield "real alone", train_on_real(run, real, sizes).predict(test).argmax(1)
     drawn_for = torch.arange(len(drawn.labels) // 2) % len(real.names)
     generated = trained.generator.sample(drawn_for)
-    yield "generated alone", answers(labelled(generated))
     as_drawn = TrainingSet.as_drawn(real, generated, drawn_for)
-    yield "real and generated, the paper's labels", answers(as_drawn.with_real(real))
-    yield "real and jittered real, no generator", from_source(Jittered())
-    yield "without distillation", from_source(Generated(trained.sample_teachers))
-    for name, sample in generators.items():
-        yield name, answers(TrainingSet.as_drawn(real, sample(drawn_for), drawn_for))
-
+    by_generator = {
+        name: TrainingSet.as_drawn(real, sample(drawn_for), drawn_for)
+        for name, sample in generators.items()
+    }
     usual = labelled(drawn.windows).with_real(real)
     graph = "temporal-graph"
-    yield "without graph attention", answers(usual, architecture=graph, heads=0)
-    yield "without Temporal Blocks", answers(usual, architecture=graph, temporal_blocks=0)
-    yield "BiGRU with attention", answers(usual, architecture="bigru-attention")
-    for name, reader in OTHER_NETWORKS.items():
-        yield name, answers(usual, reader)
+    started = {
+        "real alone": run.start(train_on_real, real, sizes),
+        "generated alone": learning(labelled(generated)),
+        "real and generated, the paper's labels": learning(as_drawn.with_real(real)),
+        "real and jittered real, no generator": from_source(Jittered()),
+        "without distillation": from_source(Generated(trained.sample_teachers)),
+        **{name: learning(data) for name, data in by_generator.items()},
+        "without graph attention": learning(usual, architecture=graph, heads=0),
+        "without Temporal Blocks": learning(usual, architecture=graph, temporal_blocks=0),
+        "BiGRU with attention": learning(usual, architecture="bigru-attention"),
+        **{name: learning(usual, reader) for name, reader in OTHER_NETWORKS.items()},
+    }
+    for name, wait in started.items():
+        yield name, wait().predict(test).argmax(1)
     yield "the committee itself", committee_on(test).argmax(1)

@@ -1,6 +1,7 @@
 """`tune`: a search over the recognizer's settings, on validation folds."""
 
 import logging
+from itertools import repeat
 from statistics import fmean
 from typing import Any
 
@@ -10,14 +11,15 @@ from torch.nn import functional as F
 
 from cloud_trainer.cross_validation import train_in_fold, validate_committee
 from cloud_trainer.data.dataset import Examples
-from cloud_trainer.data.folds import make_folds
+from cloud_trainer.data.folds import Fold, make_folds
 from cloud_trainer.directions import with_proven_directions
-from cloud_trainer.fitting.run import start_run
+from cloud_trainer.fitting.run import Run, start_run
 from cloud_trainer.metrics import balanced_accuracy
-from cloud_trainer.recognizer.network import Recognizer
-from cloud_trainer.settings import Settings, with_overrides
+from cloud_trainer.recognizer.train import TrainingSet
+from cloud_trainer.settings import RecognizerSettings, Settings, with_overrides
 from edge_runtime.errors import TrainingError
 
+FIRST_FOLDS = 2  # after which a poor trial is given up
 TIE_BREAK = 1e-3  # of the log loss, which tells apart settings of equal accuracy
 SIZES = {
     "temporal-graph": {
@@ -38,7 +40,7 @@ def search(examples: Examples, settings: Settings, trials: int, seed: int) -> Se
     """The best of `trials` settings. The first is `settings` itself, so it is never worse."""
     folds = make_folds(examples, settings.folds, seed)
     tried: dict[int, Settings] = {}
-    with start_run(seed) as shared_run:
+    with start_run(seed) as started, started.side_by_side(len(folds)) as shared_run:
         run = shared_run.single_process()
         folds = with_proven_directions(folds, seed)
         committee = validate_committee(run, folds, settings)
@@ -47,10 +49,10 @@ def search(examples: Examples, settings: Settings, trials: int, seed: int) -> Se
             changes = _suggest(trial, settings) if trial.number else {}
             candidate = tried[trial.number] = with_overrides(settings, {"recognizer": changes})
             scores = []
-            for fold, synthetic in zip(folds, committee.synthetic, strict=True):
-                recognizer = train_in_fold(run, fold, synthetic, candidate.recognizer)
-                scores.append(_merit(recognizer, fold.held_out()))
-                trial.report(fmean(scores), len(scores))
+            for some in (slice(FIRST_FOLDS), slice(FIRST_FOLDS, None)):
+                sizes = repeat(candidate.recognizer)
+                scores += run.each(_merit_in_fold, folds[some], committee.synthetic[some], sizes)
+                trial.report(fmean(scores), some.start or 0)
                 if trial.should_prune():
                     raise optuna.TrialPruned
             log.info("trial %d of %d: %.2f%%", trial.number + 1, trials, 100 * fmean(scores))
@@ -78,8 +80,9 @@ def as_toml(settings: Settings) -> bytes:
     return msgspec.toml.encode(without_unset(msgspec.to_builtins(settings)))
 
 
-def _merit(recognizer: Recognizer, held_out: Examples) -> float:
-    log_probs = recognizer.predict(held_out.windows)
+def _merit_in_fold(run: Run, fold: Fold, data: TrainingSet, settings: RecognizerSettings) -> float:
+    held_out = fold.held_out()
+    log_probs = train_in_fold(run, fold, data, settings).predict(held_out.windows)
     loss = float(F.nll_loss(log_probs, held_out.labels))
     return balanced_accuracy(log_probs.argmax(1), held_out.labels) - TIE_BREAK * loss
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from edge_runtime.errors import DataError
+from edge_runtime.files import is_folder
 
 DELIMITED = {".csv": ",", ".tsv": "\t"}
 JSON = (".jsonl", ".ndjson")
@@ -64,7 +65,7 @@ def find_files(paths: Iterable[str | Path]) -> list[TableFile]:
     given_paths = list(map(Path, paths))
     for given in given_paths:
         try:
-            for path in _tables_below(given) if given.is_dir() else [given]:
+            for path in _tables_below(given) if is_folder(given) else [given]:
                 if path.exists() and not path.is_file():
                     raise DataError(f"{path} is a pipe or a device: save it to a file first")
                 if not path.stat().st_size:
@@ -109,7 +110,7 @@ def _visible_files(folder: Path) -> Iterator[Path]:
     hidden = r"\.|_[^=]*$" if is_partitioned else r"\."  # Spark keeps its logs beside the data
     for path in paths:
         if not re.match(hidden, path.name):
-            yield from _visible_files(path) if path.is_dir() else [path]
+            yield from _visible_files(path) if is_folder(path) else [path]
 
 
 def _uncompressed(path: Path) -> Path:

@@ -80,7 +80,8 @@ def test_a_run_killed_in_every_stage_or_damaged_ends_in_the_same_bundle(tmp_path
     trainer_process.distill_small(broken)
     assert broken.read_bytes() == unbroken.read_bytes()
 
-    assert set(bundle.models) == {"recognizer", "generator", "continuation", "memory", "look_ahead"}
+    models = {"recognizer", "generator", "continuation", "memory", "look_ahead", "transitions"}
+    assert set(bundle.models) == models
     assert not any(str(ROOT).encode() in model for model in bundle.models.values())
     assert set(bundle.manifest.change_limits) >= {"height", "size", "course"}
     fresh = small_tracks(rows=10, seed=1)
