@@ -37,6 +37,7 @@ def start_workers(count: int) -> Iterator[Executor]:
     try:
         torch.set_num_threads(1)
         yield pool
+        pool.shutdown()  # a worker that is killed leaves its locks behind, and Python warns
     except BrokenProcessPool as error:
         raise TrainingError(
             "a training process died, most likely for lack of memory: run it again to go on, "

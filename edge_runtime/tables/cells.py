@@ -134,10 +134,11 @@ class NumberReader:
         missing = self._missing.get(name, ())
         cells = column.cells
         # A cast that fails on many cells is slow, so it is tried only where it is likely to work.
-        is_full = not missing and pc.min(pc.binary_length(cells)).as_py()
-        if is_full and "," not in marks and not contains(cells, b" "):
+        if not missing and "," not in marks and not contains(cells, b" "):
+            is_empty = pc.equal(pc.binary_length(cells), 0)
+            filled = pc.if_else(is_empty, None, cells) if is_empty.true_count else cells
             with suppress(pa.ArrowInvalid):
-                return cells.cast(pa.float64())
+                return filled.cast(pa.float64())
         cells = present(cells, missing)
         if len(marks) != 1 and (marks or contains(cells, b",")):
             column.refuse(pc.match_substring_regex(cells, _EITHER_WAY), _UNCLEAR_MARK)
