@@ -23,11 +23,12 @@ _FATAL_ONLY = 4  # failures arrive as exceptions, and need no second telling
 onnxruntime.disable_telemetry_events()
 
 
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, keeps_memory: bool = True) -> onnxruntime.InferenceSession:
     """A session that works on its caller's thread, and so has none of its own to spin."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = keeps_memory
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.load_model_format", "ONNX")
     return onnxruntime.InferenceSession(
@@ -41,8 +42,10 @@ class OnnxRuntimeBackend:
     buckets = (1, PIECE_ROWS)
 
     def __init__(self, model: bytes, spec: ModelSpec) -> None:
+        # Memory kept between runs saves a few percent, and takes megabytes for each model.
+        answers_every_update = "novelty" in spec.outputs
         try:
-            self._session = open_session(model)
+            self._session = open_session(model, keeps_memory=answers_every_update)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise BackendError(f"ONNX Runtime cannot load it: {error}") from error
         self._outputs = list(spec.outputs)

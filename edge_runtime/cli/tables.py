@@ -134,7 +134,7 @@ def log_summary(table: "TrackTable", schema: Schema, status: Array) -> None:
     from edge_runtime.results import STATUS_NAMES
     from edge_runtime.tracking.unused import unused_rows
 
-    counts = zip(STATUS_NAMES, np.bincount(status), strict=False)
+    counts = [(name, np.count_nonzero(status == code)) for code, name in enumerate(STATUS_NAMES)]
     statuses = ", ".join(f"{count:,} {name}" for name, count in counts if count)
     log.info("%s rows of %s tracks: %s", f"{len(table):,}", f"{len(table.ids):,}", statuses)
     for reason, count in unused_rows(table, schema, status).items():

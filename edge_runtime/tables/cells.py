@@ -95,7 +95,9 @@ class Vocabulary:
     def as_ids(self, unusable: Iterable[str] = ()) -> tuple[Ints, list[str]]:
         """Each row's index into the sorted words, or -1 where it has none."""
         none = {word for word in self.words if word.lower() in NO_VALUE}.union(unusable)
-        return indexed(["" if word in none else word for word in self.words], np.array(self._rows))
+        return indexed(
+            ["" if word in none else word for word in self.words], np.asarray(self._rows)
+        )
 
     def as_labels(self, known: Sequence[str] = ()) -> tuple[Ints, list[str]]:
         """Like `as_ids`, but case and spacing become the known label's, or else the commonest."""

@@ -5,10 +5,12 @@ from collections import Counter
 import numpy as np
 
 from edge_runtime.answers import Status, is_answered
-from edge_runtime.arrays import Array, Mask
+from edge_runtime.arrays import Array, Mask, spans
 from edge_runtime.features import Category, Features
 from edge_runtime.schema import Schema
 from edge_runtime.tables.table import TrackTable
+
+_ROWS_AT_ONCE = 2**16
 
 
 def unused_rows(table: TrackTable, schema: Schema, status: Array) -> dict[str, int]:
@@ -37,7 +39,8 @@ def _windowless(
 ) -> dict[str, int]:
     """Rows that warm a track up are history for its windows, unless it never has one."""
     has_window = np.zeros(len(table.ids) + 1, bool)
-    has_window[table.track[is_answered(status)]] = True
+    for span in spans(0, len(table), _ROWS_AT_ONCE):
+        has_window[table.track[span][is_answered(status[span])]] = True
     rows = (status == Status.WARMING_UP) & ~has_window[table.track]
     track = table.track[rows]
     faults = {}
