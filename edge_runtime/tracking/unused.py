@@ -39,8 +39,8 @@ def _windowless(
 ) -> dict[str, int]:
     """Rows that warm a track up are history for its windows, unless it never has one."""
     has_window = np.zeros(len(table.ids) + 1, bool)
-    for span in spans(0, len(table), _ROWS_AT_ONCE):
-        has_window[table.track[span][is_answered(status[span])]] = True
+    for part in spans(0, len(table), _ROWS_AT_ONCE):
+        has_window[table.track[part][is_answered(status[part])]] = True
     rows = (status == Status.WARMING_UP) & ~has_window[table.track]
     track = table.track[rows]
     faults = {}
