@@ -42,9 +42,28 @@ _CLOSE_SECONDS = 0.5
 
 
 class Server:
-    """Make it inside a running event loop. Any thread may then call `reload` and `stop`."""
+    """Get one from `open`. Any thread may then call `reload` and `stop`."""
 
-    def __init__(self, model: Model | BundleFile, settings: Settings) -> None:
+    @staticmethod
+    async def open(model: Model | BundleFile, settings: Settings) -> "Server":
+        """It takes its port before its model, whose first load is slow, so early clients wait."""
+        transport, address = bind(settings)
+        try:
+            return Server(model, settings, transport, address)
+        except Exception:
+            await transport.start()  # only a server that has started gives its port back
+            await transport.stop(None)
+            raise
+
+    def __init__(
+        self,
+        model: Model | BundleFile,
+        settings: Settings,
+        transport: grpc.aio.Server,
+        address: Address,
+    ) -> None:
+        self.address = str(address)
+        self._grpc = transport
         self.metrics = Metrics()
         self.metrics_address: str | None = None
         self.stopped_cleanly = False  # all that was accepted was answered
@@ -68,8 +87,6 @@ class Server:
             parts = (self.models, self._runner, self.clients, self.feeds)
             self._map = LiveMap(Address.parse(settings.web), settings.tiles, *parts)
 
-        self._grpc, address = bind(settings)
-        self.address = str(address)
         self._grpc.add_generic_rpc_handlers([self._recognition.handler(), inference.handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self.models.health, self._grpc)
         _enable_reflection(self._grpc)
@@ -183,7 +200,7 @@ def serve(
     """
 
     async def main() -> None:
-        server = Server(model, settings)
+        server = await Server.open(model, settings)
         if sys.platform != "win32":
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGTERM, server.stop)
@@ -208,7 +225,8 @@ def serving(model: Model | BundleFile, settings: Settings) -> Iterator[Server]:
     ready: Future[Server] = Future()
 
     async def main() -> None:
-        await Server(model, settings).run(ready.set_result)
+        server = await Server.open(model, settings)
+        await server.run(ready.set_result)
 
     with ThreadPoolExecutor(1, "server") as thread:
         ended = thread.submit(run, main())
